@@ -1,0 +1,1 @@
+"""Single-cell RNA-seq counts to embedding, clusters, markers and a report."""

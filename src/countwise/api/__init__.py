@@ -1,0 +1,1 @@
+"""The steps on AnnData: thin wrappers that read and write scanpy's keys."""

@@ -1,0 +1,41 @@
+"""How every Numba kernel is compiled.
+
+Kernels are serial and release the GIL; `countwise.core.parallel` runs them side by side. They
+check no bounds, so their input is validated first. Numba's cache follows only the file that holds
+a kernel: after changing a helper that another file's kernel calls, run `make clean-kernels`.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Reordering lets sums vectorise. Infinities and NaN keep their meaning.
+_VECTORISABLE = {"reassoc", "contract", "arcp", "nsz"}
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    try:
+        return numba.njit(cache=True, **options)(function)  # noqa: TID251
+    except RuntimeError:  # Numba found no writable folder for its cache.
+        return numba.njit(**options)(function)  # noqa: TID251
+
+
+def kernel(function: Function) -> Function:
+    """Compile a kernel that Python calls, with strict floating-point arithmetic."""
+    return _compile(function)
+
+
+def fast_kernel(function: Function) -> Function:
+    """Compile a kernel whose arithmetic may be reordered, the same way on every call."""
+    return _compile(function, fastmath=_VECTORISABLE)
+
+
+def inline(function: Function) -> Function:
+    """Compile a helper that only kernels call, into each of its callers."""
+    return numba.njit(  # noqa: TID251
+        forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
+    )(function)

@@ -1,0 +1,92 @@
+"""The threading policy: work is cut into fixed pieces, and results are used in order.
+
+Neither the pieces nor the order depend on the number of threads, so results do not either. For
+the same reason BLAS runs on one thread inside `serial_blas`, and we thread its calls ourselves.
+"""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import TypeVar
+
+import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, so that `_blas` finds it.
+from threadpoolctl import ThreadpoolController
+
+from countwise.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_requested: ContextVar[int | None] = ContextVar("threads", default=None)
+
+
+def thread_count() -> int:
+    """The number of threads in force: as set by `threads`, or else every CPU we may use."""
+    if requested := _requested.get():
+        return requested
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@contextmanager
+def threads(count: int | None) -> Iterator[None]:
+    """Use `count` threads for the countwise calls in a `with` block. Results stay the same.
+
+    >>> with threads(1):
+    ...     thread_count()
+    1
+    """
+    if count is not None and count < 1:
+        raise InputError(f"The number of threads must be at least 1, not {count}.")
+    token = _requested.set(count or _requested.get())
+    try:
+        yield
+    finally:
+        _requested.reset(token)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread. Also works as a decorator."""
+    with _blas().limit(limits=1):
+        yield
+
+
+def pieces(length: int, size: int) -> list[slice]:
+    """Cut `range(length)` into slices of `size`, the last one shorter."""
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, on threads. Only a few results wait at a time, which bounds memory."""
+    count = thread_count()
+    if count == 1:
+        yield from map(function, items)
+        return
+    # A pool per call costs microseconds and leaves no threads behind to break a fork.
+    pool = ThreadPoolExecutor(count, initializer=_requested.set, initargs=(1,))
+    waiting: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > 2 * count:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def for_each(function: Callable[[Item], object], items: Iterable[Item]) -> None:
+    """Call `function` on every item, on threads, for what it writes to its own part of an array."""
+    deque(ordered_map(function, items), maxlen=0)

@@ -1,0 +1,1 @@
+"""The steps of an analysis, as plain functions from arrays to results."""
