@@ -1,0 +1,67 @@
+"""Which file a folder stands for."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from countwise.errors import InputError, plural
+
+# Deep enough for SAMPLE/outs/filtered_gene_bc_matrices/GENOME/matrix.mtx.
+_DEPTH = 3
+_MOST_LISTED = 20
+_RAW = re.compile(r"(?<![a-z])raw(?![a-z])")
+_ENDING = re.compile(r"(_h5)?\.h5$|(/matrix)?\.mtx(\.gz)?$")
+
+
+def find_data_set(folder: Path, recognises: Callable[[Path], object], genome: str | None) -> Path:
+    """The one count file in or below `folder`, not counting raw or repeated forms of it."""
+    for name in ("matrix.mtx.gz", "matrix.mtx"):
+        if (folder / name).is_file() and len(list(folder.glob("*matrix.mtx*"))) == 1:
+            return folder / name
+
+    files = [file.relative_to(folder) for file in _files(folder, _DEPTH) if recognises(file)]
+    if not files:
+        raise InputError(
+            f"Found no count matrix in {folder}. Pass an h5ad file, a 10x HDF5 file, "
+            "or a folder with matrix.mtx, barcodes.tsv and features.tsv (gzipped or not)."
+        )
+    files = _without_repeats(_without_raw(files))
+    # Cell Ranger 1-2 writes one folder for each genome.
+    files = [file for file in files if file.parent.name == genome] or files
+    if len(files) > 1:
+        listed = "".join(f"\n  {folder / file}" for file in files[:_MOST_LISTED])
+        more = "\n  ..." if len(files) > _MOST_LISTED else ""
+        raise InputError(
+            f"{folder} holds {plural(len(files), 'data set')}. Pass one of them:{listed}{more}"
+        )
+    return folder / files[0]
+
+
+def _files(folder: Path, depth: int) -> Iterator[Path]:
+    # Hidden entries include the "._matrix.mtx" stubs that macOS adds to archives.
+    for entry in sorted(folder.glob("[!.]*")):
+        if entry.is_file():
+            yield entry
+        elif depth:
+            yield from _files(entry, depth - 1)
+
+
+def _data_set(file: Path) -> Path:
+    """The name that Cell Ranger's HDF5 and Matrix Market forms of one matrix share."""
+    return Path(_ENDING.sub("", file.as_posix()))
+
+
+def _without_raw(files: list[Path]) -> list[Path]:
+    present = {_data_set(file) for file in files}
+
+    def has_filtered_form(file: Path) -> bool:
+        filtered, changes = _RAW.subn("filtered", _data_set(file).as_posix())
+        return changes > 0 and any(name.is_relative_to(filtered) for name in present)
+
+    return [file for file in files if not has_filtered_form(file)]
+
+
+def _without_repeats(files: list[Path]) -> list[Path]:
+    """Drop Matrix Market folders whose HDF5 form, which reads faster, lies beside them."""
+    as_hdf5 = {_data_set(file) for file in files if file.match("*_bc_matri*.h5")}
+    return [file for file in files if as_hdf5.isdisjoint(file.parents)]

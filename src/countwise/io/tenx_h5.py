@@ -1,0 +1,97 @@
+"""Cell Ranger's HDF5 matrix: a group for each genome in version 2, one `matrix` from version 3."""
+
+from pathlib import Path
+
+import h5py
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from countwise.errors import InputError, plural
+from countwise.io.damage import check_compressed, reading
+from countwise.io.tenx import assemble
+
+_V2_COLUMNS = {"gene_ids": "genes", "symbol": "gene_names"}
+_V3_COLUMNS = {
+    "gene_ids": "id",
+    "symbol": "name",
+    "feature_types": "feature_type",
+    "genome": "genome",
+}
+# In a probe matrix, `id` names the probe and the gene has a column of its own.
+_PROBE_COLUMNS = _V3_COLUMNS | {"gene_ids": "gene_id", "probe_ids": "id"}
+
+
+def recognises(file: Path) -> bool:
+    """Whether `file` holds a 10x matrix, or is named as HDF5 and is not HDF5 at all."""
+    if not h5py.is_hdf5(file):
+        return file.suffix.lower() == ".h5"
+    with h5py.File(file) as root:
+        return bool(_matrix_groups(root))
+
+
+def read(file: Path, genome: str | None) -> AnnData:
+    """Read the features of one genome, and those that belong to none, such as antibodies."""
+    with reading(file), h5py.File(file) as root:
+        groups = _matrix_groups(root)
+        if "features" not in root[groups[0]]:
+            group = root[_choose(file, groups, genome)]
+            return assemble(*_contents(group, _table(group, _V2_COLUMNS)))
+
+        group = root[groups[0]]
+        columns = _PROBE_COLUMNS if "gene_id" in group["features"] else _V3_COLUMNS
+        counts, barcodes, features = _contents(group, _table(group["features"], columns))
+        genomes = [name for name in dict.fromkeys(features.get("genome", ())) if name]
+        if genome is not None or len(genomes) > 1:
+            chosen = _choose(file, genomes, genome)
+            keep = features["genome"].isin([chosen, ""]).to_numpy()
+            counts, features = counts[:, keep], features[keep]
+        return assemble(counts, barcodes, features)
+
+
+def _matrix_groups(root: h5py.File) -> list[str]:
+    return [
+        name
+        for name, item in root.items()
+        if isinstance(item, h5py.Group) and "barcodes" in item and "indptr" in item
+    ]
+
+
+def _choose(file: Path, genomes: list[str], wanted: str | None) -> str:
+    if wanted is None and len(genomes) == 1:
+        return genomes[0]
+    if wanted is not None and wanted in genomes:
+        return wanted
+    if not genomes:
+        raise InputError(f"{file} names no genomes, so {wanted!r} cannot be chosen. Leave it out.")
+    problem = plural(len(genomes), "genome") if wanted is None else f"no genome {wanted!r}"
+    raise InputError(f"{file} holds {problem}. Set `genome` to one of: {', '.join(genomes)}.")
+
+
+def _table(group: h5py.Group, columns: dict[str, str]) -> pd.DataFrame:
+    present = {column: _text(group[name]) for column, name in columns.items() if name in group}
+    if missing := [columns[column] for column in ("gene_ids", "symbol") if column not in present]:
+        raise ValueError(f"{group.name} lacks {' and '.join(missing)}")
+    return pd.DataFrame(present, dtype=str)
+
+
+def _text(dataset: h5py.Dataset) -> list[str]:
+    # Cell Ranger labels its strings ASCII whatever they hold.
+    return dataset.asstr("utf-8")[:].tolist()
+
+
+def _contents(
+    group: h5py.Group, features: pd.DataFrame
+) -> tuple[sparse.csr_matrix, list[str], pd.DataFrame]:
+    barcodes = _text(group["barcodes"])
+    shape = len(barcodes), len(features)
+    n_features, n_cells = group["shape"][:]
+    if (n_cells, n_features) != shape:
+        raise ValueError(
+            f"the matrix has {plural(n_cells, 'cell')} and {plural(n_features, 'feature')}, "
+            f"but there are names for {shape[0]:,} and {shape[1]:,}"
+        )
+    # Features x cells by column, as stored, is the same arrays as cells x features by row.
+    data, indices, indptr = (group[name][:] for name in ("data", "indices", "indptr"))
+    check_compressed("the matrix", data, indices, indptr, shape)
+    return sparse.csr_matrix((data, indices, indptr), shape=shape), barcodes, features
