@@ -1,0 +1,128 @@
+"""Time the whole workflow in countwise, scanpy and brisc, and score what each one wrote.
+
+Every tool reads an h5ad, takes logs, selects 2,000 genes, finds 50 components, neighbours, Leiden
+clusters, a UMAP and markers, and writes an h5ad. countwise also writes its tables and report.
+"""
+
+import argparse
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import harness
+
+TOOLS = ("countwise", "scanpy", "brisc")
+COLUMNS = {
+    "read": ("read",),
+    "to PCA": ("qc", "embed"),
+    "neighbours": ("neighbors",),
+    "Leiden": ("cluster",),
+    "UMAP": ("umap",),
+    "markers": ("markers",),
+    "write": ("write",),
+    "report": ("report",),
+}
+
+Figures = dict[str, float]
+
+
+def command(tool: str, data: Path, folder: Path, threads: int) -> list[object]:
+    """The command that leaves the tool's `result.h5ad` and `run.json` in `folder`."""
+    if tool != "countwise":
+        return [sys.executable, harness.FOLDER / f"workflow_{tool}.py", data, folder, threads]
+    options = f"--no-qc --n-genes 2000 --dims 50 --threads {threads} --overwrite".split()
+    return [sys.executable, "-m", "countwise", "run", data, "-o", folder, *options]
+
+
+def run_once(tool: str, scratch: Path, options: argparse.Namespace) -> Figures:
+    """Seconds for each step and the peak memory of one whole process."""
+    folder = scratch / tool
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    usage = harness.measure(
+        command(tool, options.data, folder, options.threads),
+        threads=options.threads,
+        variables={"NUMBA_CACHE_DIR": scratch / "numba"} if options.cold else None,
+    )
+    harness.progress(f"{tool}: {usage.seconds:.1f} s")
+    seconds = json.loads((folder / "run.json").read_text())["seconds"]
+    steps = {
+        column: float(sum(seconds.get(key, 0) for key in keys))
+        for column, keys in COLUMNS.items()
+        if not seconds.keys().isdisjoint(keys)
+    }
+    return {
+        "import": usage.seconds - sum(steps.values()),
+        **steps,
+        "whole": usage.seconds,
+        "CPU": usage.cpu_seconds,
+        "peak GB": usage.peak_gb,
+    }
+
+
+def print_times(first: dict[str, Figures], later: dict[str, list[Figures]]) -> None:
+    """Print the medians, their ratios to countwise's, and the first runs."""
+    typical = {tool: harness.medians(runs) for tool, runs in later.items()}
+    harness.print_table("median seconds", typical)
+    print('"import" is all time outside the steps, including the start and end of Python.\n')
+
+    if (ours := typical.get("countwise")) and len(typical) > 1:
+        ratios = {
+            tool: {name: figure / ours[name] for name, figure in figures.items() if ours.get(name)}
+            for tool, figures in typical.items()
+            if tool != "countwise"
+        }
+        harness.print_table("ratio to countwise", ratios)
+
+    wholes = {tool: [run["whole"] for run in runs] for tool, runs in later.items()}
+    spread = {
+        tool: {"first run": first[tool]["whole"], "fastest": min(times), "slowest": max(times)}
+        for tool, times in wholes.items()
+    }
+    harness.print_table("whole, seconds", spread)
+
+
+def print_accuracy(results: dict[str, Path]) -> None:
+    """Print the scores of each tool's last result."""
+    # Imported late, so that its memory is not counted in the children's peaks.
+    import accuracy
+
+    scores = {tool: accuracy.score(result) for tool, result in results.items()}
+    harness.print_table("accuracy", scores, digits=3)
+    print(
+        f"On up to {accuracy.SAMPLE_CELLS:,} cells, against exact search in each tool's own "
+        f"components. UMAP preservation is the share of a cell's {accuracy.UMAP_NEIGHBORS} nearest "
+        f"neighbours that are also its {accuracy.UMAP_NEIGHBORS} nearest in the UMAP."
+    )
+
+
+def main() -> None:
+    """Run the benchmark that the command line describes."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help='an h5ad of counts; obs["label"] adds an ARI')
+    parser.add_argument("--threads", type=harness.positive, default=2)
+    parser.add_argument("--repeats", type=harness.positive, default=3)
+    parser.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
+    parser.add_argument("--cold", action="store_true", help="start from an empty Numba cache")
+    options = parser.parse_args()
+
+    tools = harness.installed(tool for tool in TOOLS if tool in options.tools)
+    if not tools:
+        parser.error("none of the tools is installed")
+    harness.print_setting(tools, options.threads)
+    cache = "an empty" if options.cold else "the existing"
+    print(f"`{options.data.name}`; repeats: {options.repeats}; first run on {cache} Numba cache.\n")
+
+    with harness.scratch_folder() as scratch:
+        first = {tool: run_once(tool, scratch, options) for tool in tools}
+        later: dict[str, list[Figures]] = {tool: [] for tool in tools}
+        # The tools take turns, so that a slow spell of the machine falls on all of them.
+        for tool in tools * options.repeats:
+            later[tool].append(run_once(tool, scratch, options))
+        print_times(first, later)
+        print_accuracy({tool: scratch / tool / "result.h5ad" for tool in tools})
+
+
+if __name__ == "__main__":
+    main()
