@@ -163,6 +163,20 @@ def test_untidy_text_reads_like_clean_text(tmp_path, name, change):
     assert_is_example(read(tmp_path))
 
 
+@pytest.mark.parametrize("start", [0, 1])
+def test_row_numbers_are_not_taken_for_names(tmp_path, start):
+    for file in write_mtx(tmp_path).glob("*.tsv"):
+        lines = file.read_text().splitlines(keepends=True)
+        file.write_text("".join(f'"{i}"\t{line}' for i, line in enumerate(lines, start)))
+    assert_is_example(read(tmp_path))
+
+
+def test_numbers_may_be_gene_ids(tmp_path):
+    file = write_mtx(tmp_path) / "features.tsv"
+    file.write_text("".join(f"{i}\t{name}\tGene Expression\n" for i, name in enumerate("abcd")))
+    assert list(read(tmp_path).var["gene_ids"]) == ["0", "1", "2", "3"]
+
+
 def test_values_are_not_cut_to_the_banners_type(tmp_path):
     (write_mtx(tmp_path) / "matrix.mtx").write_text(
         BANNER + "4 3 4\n1 1 1e+05\n2 1 1.5\n3 1 NaN\n4 1 -2\n"
@@ -170,7 +184,7 @@ def test_values_are_not_cut_to_the_banners_type(tmp_path):
     np.testing.assert_array_equal(read(tmp_path).X.data, [1e5, 1.5, np.nan, -2])
 
 
-@pytest.mark.parametrize("text", ["A\nB\nC\nD\n", "A\t\nG1\tB\nG2\tC\nG3\tD\n"])
+@pytest.mark.parametrize("text", ["A\nB\nC\nD\n", "A\t\t\nB\nG2\tC\nG3\tD\n"])
 def test_ids_stand_in_for_missing_symbols(tmp_path, text):
     (write_mtx(tmp_path) / "features.tsv").rename(tmp_path / "genes.tsv").write_text(text)
     adata = read(tmp_path)
@@ -185,6 +199,8 @@ def test_ids_stand_in_for_missing_symbols(tmp_path, text):
         ("features.tsv", b"id\na\nb\nc\nd\n", "5 names, .* 4 rows .* header line"),
         ("features.tsv", b"1,a\n2,b\n3,c\n4,d\n", "not separated by tabs"),
         ("features.tsv", "a\nb\nc\nd\n".encode("utf-16"), "not UTF-8"),
+        ("features.tsv", b"Title\nG0\ta\n", "do not form a table"),
+        ("features.tsv", b"Gene Expression\ta\tG0\n", "outside its third column"),
         ("features.tsv", b"", "features.tsv is incomplete"),
         ("matrix.mtx", b"", "damaged"),
         ("matrix.mtx", b"<html>\nNot found\n</html>\n", "damaged"),

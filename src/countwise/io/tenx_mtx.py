@@ -18,7 +18,7 @@ from countwise.io.damage import reading
 from countwise.io.tenx import assemble
 
 _MATRIX_NAME = re.compile(r"(?P<prefix>.*?)(matrix)?\.mtx(\.gz)?")
-_FEATURE_COLUMNS = ["gene_ids", "symbol", "feature_types"]
+_GENE_TYPE = "Gene Expression"
 _GZIP_MAGIC = b"\x1f\x8b"
 _NUMBER_BYTES = b"0123456789+-.eE \t\r\n" + b"naif" + b"NAIF"  # The letters spell NaN and Inf.
 _CHUNK_BYTES = 1 << 20
@@ -80,10 +80,27 @@ def _names(file: Path) -> pd.DataFrame:
             )
         except UnicodeDecodeError as error:
             raise InputError(f"{file} is not UTF-8 text. Save it again as UTF-8.") from error
+        except pd.errors.ParserError as error:
+            raise InputError(
+                f"The lines of {file} do not form a table ({str(error).strip()}). "
+                "Leave one line for each name, with no title or notes."
+            ) from error
     table = table.apply(lambda column: column.str.strip())
-    # Spreadsheets leave rows and columns of empty fields.
-    filled = table != ""
-    return table.loc[filled.any(axis=1), filled.any(axis=0) | (table.columns == 0)]
+    # Spreadsheets leave rows of empty fields.
+    table = table[(table != "").any(axis=1)]
+    if _has_row_numbers(table):
+        table = table.drop(columns=0).rename(columns=lambda column: column - 1)
+    return table
+
+
+def _has_row_numbers(table: pd.DataFrame) -> bool:
+    """Whether the first of several columns only counts the rows, as R and pandas write it."""
+    if 1 not in table or (table[1] == "").any():
+        return False
+    if 2 in table and (table[2] == _GENE_TYPE).any():
+        return False  # The types are in their place, so the numbers are the IDs.
+    first = table[0].to_list()
+    return any(first == [str(start + row) for row in range(len(first))] for start in (0, 1))
 
 
 def _features(file: Path) -> pd.DataFrame:
@@ -94,9 +111,16 @@ def _features(file: Path) -> pd.DataFrame:
                 f"The fields of {file} are not separated by tabs: its first line is "
                 f"{table.iloc[0, 0]!r}. Save it again with tabs between ID, symbol and type."
             )
-        table = table[[0, 0]]
-    table = table.iloc[:, : len(_FEATURE_COLUMNS)]
-    return table.set_axis(_FEATURE_COLUMNS[: table.shape[1]], axis=1)
+        table[1] = table[0]
+    if (table.drop(columns=2, errors="ignore") == _GENE_TYPE).any(axis=None):
+        raise InputError(
+            f"{file} has feature types outside its third column. "
+            "Order its columns as Cell Ranger does: ID, symbol, type."
+        )
+    features = pd.DataFrame({"gene_ids": table[0], "symbol": table[1]})
+    if 2 in table and (table[2] != "").any():
+        features["feature_types"] = table[2]
+    return features
 
 
 def _check_length(names: Path, found: int, matrix: Path, needed: int, axis: str) -> None:
