@@ -18,7 +18,7 @@ from countwise.errors import InputError, plural, warn
 
 ITERATIONS = 2
 
-# The paper's theta, in units of the heaviest edge: how much worse a merge may be and still be drawn.
+# The paper's theta, in units of the heaviest edge: merges this close to the best are drawn too.
 _RANDOMNESS = 0.01
 # A move must gain this share of the node's strength, or rounding could move it to and fro forever.
 _MIN_GAIN = 1e-10
@@ -59,7 +59,7 @@ def leiden(graph: sparse.csr_matrix, *, resolution: float = 1.0, seed: int = 0) 
 
     Examples
     --------
-    >>> triangle = 1 - np.eye(3)
+    >>> triangle = sparse.csr_matrix(1 - np.eye(3))
     >>> found = leiden(sparse.block_diag([triangle, triangle], format="csr"))
     >>> found.labels.tolist(), found.modularity
     ([0, 0, 0, 1, 1, 1], 0.5)
@@ -290,7 +290,7 @@ def _merge_singletons(
         if not alone[node] or outward[node] < penalty * strength * (cluster_total - strength):
             continue
         count = _add_links(starts, targets, weights, node, groups, link_weights, linked, 0)
-        # The largest of gain / theta plus Gumbel noise is a draw in proportion to exp(gain / theta).
+        # Taking the best gain plus Gumbel noise draws in proportion to exp(gain / theta).
         best, best_weight, best_score = node, 0.0, _RANDOMNESS * _gumbel(key, draws)
         draws += 1
         for link in range(count):

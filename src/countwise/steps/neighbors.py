@@ -16,6 +16,8 @@ from countwise.core.progress import announce, tracked
 
 _ACTIVITY = "Finding neighbours"
 _EXACT_UP_TO = 10_000
+# Coordinates are scaled up to 2^40: their squares fit float32, with most of its range below them.
+_LARGEST_EXPONENT = 40
 
 # The products of two blocks take 512 kB, and so are still in cache when they are read.
 _QUERY_BLOCK = 256
@@ -81,7 +83,7 @@ def nearest_neighbors(
     if not 0 < k < len(points):
         raise ValueError(f"Cannot find {k} neighbours among {len(points)} points.")
     announce(_ACTIVITY)
-    standard, unit = _standardise(points)
+    standard, exponent = _standardise(points)
     everyone = _Points.of(standard)
     if exact is None:
         exact = len(points) <= _EXACT_UP_TO
@@ -89,18 +91,19 @@ def nearest_neighbors(
     if matches is None:
         exact, matches = True, _search_all(everyone, everyone, k)
     squared = (matches >> 32).astype(np.int32).view(np.float32)
-    return Neighbors((matches & _INDEX_BITS).astype(np.int32), np.sqrt(squared) * unit, exact)
+    distances = np.ldexp(np.sqrt(squared), exponent)
+    return Neighbors((matches & _INDEX_BITS).astype(np.int32), distances, exact)
 
 
-def _standardise(points: np.ndarray) -> tuple[np.ndarray, float]:
-    """Centre and scale the points to suit float32. Also returns the new unit of length."""
+def _standardise(points: np.ndarray) -> tuple[np.ndarray, int]:
+    """Centre the points and divide them by 2^exponent, to suit float32. Also returns exponent."""
     # Subtracting values from the data and scaling by a power of two keeps ties on a grid exact.
     sample = points[:: max(1, len(points) // 1000)]
     centre = np.quantile(sample, 0.5, axis=0, method="lower")
     centred = np.subtract(points, centre, dtype=np.result_type(points, np.float32))
-    _, exponent = np.frexp(max(centred.max(), -centred.min()))
+    exponent = int(np.frexp(max(centred.max(), -centred.min()))[1]) - _LARGEST_EXPONENT
     np.ldexp(centred, -exponent, out=centred)
-    return np.ascontiguousarray(centred, dtype=np.float32), 2.0 ** int(exponent)
+    return np.ascontiguousarray(centred, dtype=np.float32), exponent
 
 
 @dataclass(frozen=True)

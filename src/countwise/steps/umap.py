@@ -1,9 +1,9 @@
 """The UMAP layout of a graph (McInnes, Healy and Melville 2018).
 
 Edges pull their ends together as often as their weights say, and each pull is followed by pushes
-from random cells. The original moves both ends of one edge at a time, so its threads race. Here a
-cell moves only itself and sees the others where the last epoch left them. Tiles of cells are then
-independent, and within a tile the forces on different cells are computed side by side.
+from random cells. The original moves both ends of one edge at a time, so its threads race. Here
+every pull is measured where the last epoch left the cells, and moves only the edge's head. Blocks
+of cells are then independent, and the forces on many edges are computed side by side.
 """
 
 from functools import partial
@@ -12,16 +12,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from countwise.core.jit import fast_kernel, inline, kernel
+from countwise.core.jit import fast_kernel, inline
 from countwise.core.parallel import for_each, pieces, threads
 from countwise.core.progress import tracked
 from countwise.core.random import random_below, random_bits
 from countwise.steps.spectral import spectral_layout
 
-_TILE = 1024
-_TILES_PER_TASK = 8
-_LANES = 16
+_CELLS_PER_TASK = 8192
+_BATCH = 2048
 
+# Half the original's rate, because a cell's steps in an epoch add up without seeing each other.
+_LEARNING_RATE = 0.5
+# For the same reason a hub of thousands of edges would be flung away, were the sum not limited.
+_MAX_TOTAL_FORCE = 32
 _NEGATIVE_SAMPLES = 5
 _START_WIDTH = 10.0
 _START_JITTER = 1e-3
@@ -30,8 +33,8 @@ _REPULSION_SOFTENING = np.float32(1e-3)
 _MIN_SQUARED_DISTANCE = np.float32(1e-12)
 
 # Highest power first: log2(x) for x in [1, 2) and 2^x for x in [0, 1), each within 2e-4.
-_LOG2 = tuple(np.float32([-0.07915037, 0.62881573, -2.08106020, 4.02837277, -2.49677377]))
-_EXP2 = tuple(np.float32([0.07896726, 0.22469316, 0.69632477, 0.99990029]))
+_LOG2 = tuple(map(np.float32, [-0.07915037, 0.62881573, -2.08106020, 4.02837277, -2.49677377]))
+_EXP2 = tuple(map(np.float32, [0.07896726, 0.22469316, 0.69632477, 0.99990029]))
 
 
 def umap_layout(
@@ -62,33 +65,29 @@ def umap_layout(
     size = graph.shape[0]
     epochs = 500 if size <= 10_000 else 200
     rng = np.random.default_rng(seed)
-    a, b = np.float32(similarity_curve(min_dist, spread))
+    a, b = map(np.float32, similarity_curve(min_dist, spread))
     start = _fill_square(spectral_layout(graph, rng) if start is None else start, rng)
 
-    # Once shuffled, any run of cells is a random sample, and all tiles are about as much work.
+    # Once shuffled, any run of cells is a random sample, and all tasks are about as much work.
     order = rng.permutation(size)
-    edges = _schedule(graph, order, epochs)
+    tasks = _edges_by_task(graph, order, epochs, rng)
     # Rows of x and y. The first cells are repeated at the end, so that a run can start anywhere.
-    before = np.ascontiguousarray(start[np.resize(order, size + _TILE)].T, dtype=np.float32)
-    after = before.copy()
+    positions = np.ascontiguousarray(start[np.resize(order, size + _BATCH)].T, dtype=np.float32)
+    repeated = np.arange(_BATCH) % size
 
-    def advance(epoch: int, before: np.ndarray, after: np.ndarray, tiles: slice) -> None:
-        rate = np.float32(1 - epoch / epochs)
-        buffers = np.zeros((4, _TILE), np.float32)
-        due = np.empty(_TILE, np.uint64)
-        _advance(
-            edges, tiles.start, tiles.stop, before, after, epoch, rate, a, b, seed, buffers, due
-        )
+    def advance(epoch: int, rate: np.float32, before: np.ndarray, edges: _Edges) -> None:
+        moving, partners = np.empty((2, 2, _BATCH), np.float32)
+        due = np.empty(_BATCH, np.uint64)
+        _advance(edges, before, positions, epoch, rate, a, b, moving, partners, due)
 
-    tasks = pieces(len(edges.tile_starts) - 1, _TILES_PER_TASK)
-    repeated = np.arange(_TILE) % size
     with threads(1 if len(tasks) == 1 else None):
         for epoch in tracked(range(epochs), "Laying out the UMAP", epochs):
-            after[:] = before
-            for_each(partial(advance, epoch, before, after), tasks)
-            after[:, size:] = after[:, repeated]
-            before, after = after, before
-    return np.ascontiguousarray(before.T[np.argsort(order)])
+            rate = np.float32(_LEARNING_RATE * (1 - epoch / epochs))
+            before, reach = positions.copy(), _MAX_TOTAL_FORCE * rate
+            for_each(partial(advance, epoch, rate, before), tasks)
+            np.clip(positions, before - reach, before + reach, out=positions)
+            positions[:, size:] = positions[:, repeated]
+    return np.ascontiguousarray(positions.T[np.argsort(order)])
 
 
 def similarity_curve(min_dist: float, spread: float) -> tuple[float, float]:
@@ -121,89 +120,80 @@ def _fill_square(start: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 class _Edges(NamedTuple):
-    """Edges in batches. A tile's nth batch has the nth edge of each of its cells that has one."""
+    """The edges out of some cells, the share of epochs in which each pulls, and a random key."""
 
-    tile_starts: np.ndarray
-    batch_starts: np.ndarray
     heads: np.ndarray
     tails: np.ndarray
     frequencies: np.ndarray
+    key: int
 
 
-def _schedule(graph: sparse.csr_matrix, order: np.ndarray, epochs: int) -> _Edges:
-    """Batch the edges heavy enough ever to pull, numbering the cells as in `order`."""
-    shuffled = graph[order]
-    shuffled.data = shuffled.data / shuffled.data.max()
-    shuffled.data[shuffled.data < 1 / epochs] = 0
-    shuffled.eliminate_zeros()
-    degrees = np.diff(shuffled.indptr)
-    heads = np.repeat(np.arange(len(order), dtype=np.uint32), degrees)
-    tails = np.argsort(order).astype(np.uint32)[shuffled.indices]
-
-    batches_per_tile = np.maximum.reduceat(degrees, np.arange(0, len(order), _TILE))
-    tile_starts = np.concatenate([[0], np.cumsum(batches_per_tile)])
-    batches = tile_starts[heads // _TILE] + np.arange(len(heads)) - shuffled.indptr[heads]
-    batch_starts = np.concatenate([[0], np.cumsum(np.bincount(batches))]).astype(np.uint64)
-    by_batch = np.argsort(batches, kind="stable")
-    frequencies = shuffled.data[by_batch].astype(np.float32)
-    return _Edges(tile_starts, batch_starts, heads[by_batch], tails[by_batch], frequencies)
+def _edges_by_task(
+    graph: sparse.csr_matrix, order: np.ndarray, epochs: int, rng: np.random.Generator
+) -> list[_Edges]:
+    """The edges heavy enough ever to pull, with the cells numbered as in `order`."""
+    place = np.argsort(order).astype(np.uint32)
+    heaviest = graph.data.max()
+    tasks = []
+    for cells in pieces(len(order), _CELLS_PER_TASK):
+        edges = graph[order[cells]].tocoo()
+        frequencies = (edges.data / heaviest).astype(np.float32)
+        used = frequencies >= 1 / epochs
+        heads = (cells.start + edges.row[used]).astype(np.uint32)
+        key = int(rng.integers(2**63))
+        tasks.append(_Edges(heads, place[edges.col[used]], frequencies[used], key))
+    return tasks
 
 
-@kernel
+@fast_kernel
 def _advance(
     edges: _Edges,
-    first_tile: int,
-    end_tile: int,
     before: np.ndarray,
     after: np.ndarray,
     epoch: int,
     rate: np.float32,
     a: np.float32,
     b: np.float32,
-    seed: int,
-    buffers: np.ndarray,
+    moving: np.ndarray,
+    partners: np.ndarray,
     due: np.ndarray,
 ) -> None:
-    """Run one epoch for some tiles, whose cells move in `after`."""
-    tile_starts, batch_starts, heads, tails, frequencies = edges
-    size = before.shape[1] - _TILE
-    key = random_bits(seed, epoch)
+    """Add one epoch's steps to the heads of `edges` in `after`."""
+    heads, tails, frequencies, key = edges
+    size = before.shape[1] - _BATCH
+    epoch_key = random_bits(key, epoch)
     elapsed, elapsed_next = np.float32(epoch), np.float32(epoch + 1)
-    moving, partners = buffers[:2], buffers[2:]
     zero = np.float32(0)
-    for batch in range(tile_starts[first_tile], tile_starts[end_tile]):
-        count = 0
-        for edge in range(batch_starts[batch], batch_starts[batch + 1]):
+    for first in range(0, len(heads), _BATCH):
+        count = np.int64(0)
+        for edge in range(np.uint64(first), np.uint64(min(first + _BATCH, len(heads)))):
             frequency = frequencies[edge]
             due[np.uint64(count)] = edge
             count += np.floor(frequency * elapsed_next) > frequency * elapsed
-        if count == 0:
-            continue
         for slot in range(count):
             head, tail = heads[due[slot]], tails[due[slot]]
-            moving[0, slot], moving[1, slot] = after[0, head], after[1, head]
+            moving[0, slot], moving[1, slot] = before[0, head], before[1, head]
             partners[0, slot], partners[1, slot] = before[0, tail], before[1, tail]
 
-        # Whole vectors are faster than a remainder done singly. The extra results are not used.
-        padded = (count + _LANES - 1) // _LANES * _LANES
-        # The second pull stands for the one a cell would get as the tail of the reverse edge.
-        for _ in range(2):
-            _move(moving, partners, np.int64(0), padded, a, b, -b - b, zero, zero, rate)
+        # Doubled, for the pull that the head would get as the tail of the reverse edge. Starting
+        # from `before` keeps the pulls on two ends equal and opposite; if not, clusters tear.
+        _move(moving, partners, np.int64(0), count, a, b, -b - b, zero, zero, rate + rate)
         for sample in range(_NEGATIVE_SAMPLES):
-            run = random_below(key, batch * _NEGATIVE_SAMPLES + sample, size)
-            _move(moving, before, run, padded, a, b, zero, b + b, _REPULSION_SOFTENING, rate)
+            run = random_below(epoch_key, first + sample, size)
+            _move(moving, before, run, count, a, b, zero, b + b, _REPULSION_SOFTENING, rate)
 
         for slot in range(count):
             head = heads[due[slot]]
-            after[0, head], after[1, head] = moving[0, slot], moving[1, slot]
+            after[0, head] += moving[0, slot] - before[0, head]
+            after[1, head] += moving[1, slot] - before[1, head]
 
 
-@fast_kernel
+@inline
 def _move(
     moving: np.ndarray,
     others: np.ndarray,
-    first_other: int,
-    count: int,
+    first_other: int | np.int64,
+    count: np.int64,
     a: np.float32,
     b: np.float32,
     pull: np.float32,
@@ -230,7 +220,7 @@ def _clip(force: np.float32) -> np.float32:
 
 @inline
 def _power(base: np.float32, exponent: np.float32) -> np.float32:
-    """`base ** exponent` to 0.05%, from float32's bits, because the library call is not vectorised."""
+    """`base ** exponent` to 0.05%, from float32's bits: the library's power does not vectorise."""
     bits = np.float32(base).view(np.int32)
     m = np.int32(bits & 0x7FFFFF | 0x3F800000).view(np.float32)
     log_mantissa = (((_LOG2[0] * m + _LOG2[1]) * m + _LOG2[2]) * m + _LOG2[3]) * m + _LOG2[4]
