@@ -17,7 +17,6 @@ from countwise.steps.leiden import ITERATIONS, leiden, leiden_with_count
 from countwise.steps.neighbors import nearest_neighbors
 from countwise.steps.umap import similarity_curve, umap_layout
 
-_LATEST_EMBEDDING = "countwise_embedding"
 _MIN_CELLS = 3
 # Distances are stored in float32, which ends at 3e38.
 _MAX_COORDINATE = 1e30
@@ -211,7 +210,7 @@ def umap(
 
 
 def _default_embedding(adata: AnnData) -> str:
-    for key in (adata.uns.get(_LATEST_EMBEDDING), keys.PCA, "pca"):
+    for key in (adata.uns.get(keys.LATEST_EMBEDDING), keys.PCA, "pca"):
         if isinstance(key, str) and key in adata.obsm:
             return key
     raise InputError("There is no embedding. Call cw.embed first, or name one with use_rep.")
