@@ -2,9 +2,13 @@
 
 import inspect
 import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 _PACKAGE = str(Path(__file__).parent)
+_collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 
 
 class InputError(ValueError):
@@ -15,8 +19,22 @@ class CountwiseWarning(UserWarning):
     """The result stands, but something about it deserves a look."""
 
 
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Gather the messages of `warn` in a `with` block, in place of issuing them."""
+    messages: list[str] = []
+    token = _collected.set(messages)
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)
+
+
 def warn(message: str) -> None:
     """Issue a `CountwiseWarning` that points at the user's line, not at ours."""
+    if (collected := _collected.get()) is not None:
+        collected.append(message)
+        return
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
@@ -30,3 +48,14 @@ def plural(number: int, noun: str) -> str:
     ('1 cell', '1,200 cells')
     """
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Iterable[object], most: int = 5) -> str:
+    """List the first few names in a message.
+
+    >>> some(["a", "b", "c"], most=2)
+    "'a', 'b' and 1 more"
+    """
+    listed = list(names)
+    shown = ", ".join(repr(str(name)) for name in listed[:most]) or "none"
+    return f"{shown} and {len(listed) - most:,} more" if len(listed) > most else shown

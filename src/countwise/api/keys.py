@@ -6,6 +6,7 @@ UMAP = "X_umap"
 NEIGHBORS = "neighbors"
 MARKERS = "rank_genes_groups"
 SELECTED_GENES = "highly_variable"
+LATEST_EMBEDDING = "countwise_embedding"
 PLOT_LAYER = "logp1"
 
 QC = "qc"

@@ -1,0 +1,204 @@
+"""Counts: a cells x genes matrix seen as blocks of rows.
+
+Algorithms see nothing else of the data. They map a function over the blocks, or sum one, and so
+need not know where the blocks lie or what runs them.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from countwise.core.block import Block
+from countwise.core.jit import kernel
+from countwise.core.parallel import ordered_map, pieces, serial_blas
+from countwise.core.progress import tracked
+
+Result = TypeVar("Result")
+Cells = slice | np.ndarray
+
+# A block should outweigh the per-gene arrays that it returns, yet small data should still give
+# every thread work.
+_MIN_BLOCK, _MAX_BLOCK, _MIN_BLOCKS = 256, 2048, 4
+
+
+class Margins(NamedTuple):
+    """Totals and numbers of non-zero counts, per cell and per gene, as `int64`."""
+
+    cell_totals: np.ndarray
+    cell_detected: np.ndarray
+    gene_totals: np.ndarray
+    gene_detected: np.ndarray
+
+
+class Counts(ABC):
+    """Validated counts with no stored zeros. `countwise.core.validate.as_counts` makes them."""
+
+    n_cells: int
+    n_genes: int
+
+    @abstractmethod
+    def read(self, cells: Cells) -> Block:
+        """The counts of a range of cells, or of the cells at some positions."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_cells, self.n_genes
+
+    def bounds(self, max_cells: int = _MAX_BLOCK) -> list[slice]:
+        """The blocks' cells. They follow from the number of cells alone, so sums are repeatable."""
+        size = max(_MIN_BLOCK, -(-self.n_cells // _MIN_BLOCKS))
+        return pieces(self.n_cells, min(size, max_cells))
+
+    def map(
+        self, function: Callable[[Block], Result], activity: str, *, max_cells: int = _MAX_BLOCK
+    ) -> Iterator[Result]:
+        """Make one pass over the counts, yielding `function` of each block in order."""
+        bounds = self.bounds(max_cells)
+        results = ordered_map(lambda cells: function(self.read(cells)), bounds)
+        with serial_blas():
+            yield from tracked(results, activity, len(bounds))
+
+    def sum(
+        self, function: Callable[[Block], tuple], activity: str, *, max_cells: int = _MAX_BLOCK
+    ) -> list[Any]:
+        """Make one pass, adding up each of the statistics that `function` returns.
+
+        Single-precision arrays are added in double precision.
+        """
+        totals: list[Any] = []
+        for parts in self.map(function, activity, max_cells=max_cells):
+            if not totals:
+                totals = [_widened(part) for part in parts]
+                continue
+            for position, part in enumerate(parts):
+                totals[position] += part
+        return totals
+
+    def stack(
+        self, function: Callable[[Block], np.ndarray], activity: str, *, max_cells: int = _MAX_BLOCK
+    ) -> np.ndarray:
+        """Make one pass, joining the rows that `function` returns for each block's cells."""
+        return np.concatenate(list(self.map(function, activity, max_cells=max_cells)))
+
+    def select(
+        self, *, cells: np.ndarray | None = None, genes: np.ndarray | None = None
+    ) -> "Counts":
+        """A view of some cells and genes, given as masks or as distinct positions."""
+        view = self
+        if (cells := _positions(cells, self.n_cells)) is not None:
+            view = _CellView(view, cells)
+        if (genes := _positions(genes, self.n_genes)) is not None:
+            view = view.move_genes(genes, np.arange(len(genes)), len(genes))
+        return view
+
+    def move_genes(self, source: np.ndarray, target: np.ndarray, n_genes: int) -> "Counts":
+        """A view of `n_genes` columns: those at `target` show the genes at `source`, others 0."""
+        destination = np.full(self.n_genes, n_genes, np.uint32)
+        destination[source] = target
+        return _GeneView(self, destination, n_genes)
+
+    @cached_property
+    def margins(self) -> Margins:
+        """Totals and detections, from one pass that is made once."""
+        cells = []
+        genes = np.zeros((self.n_genes, 2), np.int64)
+        for block_cells, block_genes in self.map(_margins, "Adding up counts"):
+            cells.append(block_cells)
+            genes += block_genes
+        return Margins(*np.concatenate(cells).T.copy(), *genes.T.copy())
+
+    def to_csr(self) -> sparse.csr_matrix:
+        """A copy in memory, as `int32` if the counts fit."""
+        matrix = sparse.vstack(list(self.map(Block.to_csr, "Copying counts")), format="csr")
+        fits = matrix.data.max(initial=0) <= np.iinfo(np.int32).max
+        matrix.data = matrix.data.view(np.int32) if fits else matrix.data.astype(np.int64)
+        matrix.sort_indices()
+        return matrix
+
+
+class CountsInMemory(Counts):
+    """Counts in a tidy CSR matrix of any numeric type, which is neither copied nor changed."""
+
+    def __init__(self, matrix: sparse.csr_matrix, largest: int) -> None:
+        self._matrix = matrix
+        self.n_cells, self.n_genes = matrix.shape
+        # Processors convert floats to signed integers far faster than to unsigned ones.
+        self._via = np.int32 if largest <= np.iinfo(np.int32).max else np.uint32
+
+    def read(self, cells: Cells) -> Block:
+        if isinstance(cells, slice):
+            matrix, rows = self._matrix, cells
+        else:
+            matrix, rows = self._matrix[cells], slice(0, len(cells))
+        indptr = matrix.indptr[rows.start : rows.stop + 1]
+        entries = slice(indptr[0], indptr[-1])
+        return Block(
+            rows,
+            (indptr - indptr[0]).astype(np.uint32),
+            _canonical(matrix.indices[entries], np.int32),
+            _canonical(matrix.data[entries], self._via),
+            self.n_genes,
+        )
+
+
+class _CellView(Counts):
+    def __init__(self, parent: Counts, cells: np.ndarray) -> None:
+        self._parent, self._cells = parent, cells
+        self.n_cells, self.n_genes = len(cells), parent.n_genes
+
+    def read(self, cells: Cells) -> Block:
+        block = self._parent.read(self._cells[cells])
+        return replace(block, cells=cells) if isinstance(cells, slice) else block
+
+
+class _GeneView(Counts):
+    def __init__(self, parent: Counts, destination: np.ndarray, n_genes: int) -> None:
+        self._parent, self._destination = parent, destination
+        self.n_cells, self.n_genes = parent.n_cells, n_genes
+
+    def read(self, cells: Cells) -> Block:
+        return self._parent.read(cells).with_genes(self._destination, self.n_genes)
+
+
+def _positions(selection: np.ndarray | None, length: int) -> np.ndarray | None:
+    """Positions from a mask or from positions; None if that is everything, in order."""
+    if selection is None:
+        return None
+    everything = np.arange(length)
+    positions = everything[selection]
+    return None if np.array_equal(positions, everything) else positions
+
+
+def _canonical(array: np.ndarray, via: type) -> np.ndarray:
+    # Numba would compile every kernel a second time for read-only arrays.
+    return np.require(array, via, ["C", "W"]).view(np.uint32)
+
+
+def _widened(part: Any) -> Any:
+    return part.astype(np.float64) if getattr(part, "dtype", None) == np.float32 else part
+
+
+def _margins(block: Block) -> tuple[np.ndarray, np.ndarray]:
+    cells = np.empty((block.n_cells, 2), np.int64)
+    genes = np.zeros((block.n_genes, 2), np.int64)
+    _add_margins(*block.arrays, cells, genes)
+    return cells, genes
+
+
+@kernel
+def _add_margins(
+    indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, cells: np.ndarray, genes: np.ndarray
+) -> None:
+    for row in range(len(indptr) - 1):
+        total = 0
+        for entry in range(indptr[row], indptr[row + 1]):
+            total += data[entry]
+            genes[indices[entry], 0] += data[entry]
+            genes[indices[entry], 1] += 1
+        cells[row, 0] = total
+        cells[row, 1] = indptr[row + 1] - indptr[row]

@@ -1,0 +1,93 @@
+"""Vectorised single-precision arithmetic on a block's stored entries."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from countwise.core.block import Block
+from countwise.core.jit import inline, kernel
+
+_ONE = np.float32(1)
+_ROOT_HALF_BITS = 0x3F3504F3
+_MANTISSA_BITS = 23
+
+
+def scale(
+    block: Block, values: np.ndarray, by_cell: np.ndarray | None, by_gene: np.ndarray | None
+) -> None:
+    """Multiply each `float32` value, in place, by a factor for its cell and one for its gene."""
+    if by_cell is not None:
+        _scale_cells(block.indptr, values, by_cell.astype(np.float32))
+    if by_gene is not None:
+        _scale_genes(block.indices, values, by_gene.astype(np.float32, copy=False))
+
+
+@kernel
+def as_float(data: np.ndarray, values: np.ndarray) -> None:
+    """Copy counts into `float32` values."""
+    for entry in range(len(data)):
+        values[entry] = data[entry]
+
+
+@kernel
+def log1p(values: np.ndarray) -> None:
+    """`log(1 + x)` in place, for `x >= 0`."""
+    for entry in range(len(values)):
+        values[entry] = _log1p(values[entry])
+
+
+@kernel
+def acosh2p1(values: np.ndarray) -> None:
+    """`acosh(2 x + 1)` in place, in a form that keeps its digits for tiny `x`."""
+    for entry in range(len(values)):
+        x = values[entry]
+        values[entry] = _log1p(np.float32(2) * (x + np.sqrt(x) * np.sqrt(x + _ONE)))
+
+
+@kernel
+def _scale_cells(indptr: np.ndarray, values: np.ndarray, factors: np.ndarray) -> None:
+    for row in range(len(indptr) - 1):
+        part, factor = values[indptr[row] : indptr[row + 1]], factors[row]
+        for entry in range(len(part)):
+            part[entry] *= factor
+
+
+@kernel
+def _scale_genes(indices: np.ndarray, values: np.ndarray, factors: np.ndarray) -> None:
+    for entry in range(len(values)):
+        values[entry] *= factors[indices[entry]]
+
+
+@inline
+def _log1p(x: np.float32) -> np.float32:
+    """Within 3e-7 of `log1p`, relatively. A call to the C library would stop vectorisation."""
+    rounded = _ONE + x
+    # rounded = 2**exponent * mantissa, with the mantissa between sqrt(1/2) and sqrt(2).
+    exponent = (_bits(rounded) - _ROOT_HALF_BITS) >> _MANTISSA_BITS
+    mantissa = _from_bits(np.int32(_bits(rounded) - (exponent << _MANTISSA_BITS)))
+    # log(mantissa) = 2 atanh(s), by its series.
+    s = (mantissa - _ONE) / (mantissa + _ONE)
+    t = s * s
+    series = np.float32(2 / 5) + t * (np.float32(2 / 7) + t * np.float32(2 / 9))
+    log_mantissa = s * (np.float32(2) + t * (np.float32(2 / 3) + t * series))
+    lost_in_rounding = (x - (rounded - _ONE)) / rounded
+    return np.float32(np.int32(exponent)) * np.float32(np.log(2)) + log_mantissa + lost_in_rounding
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _bits(typing: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], ir.IntType(32))
+
+    return types.int32(types.float32), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _from_bits(typing: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], ir.FloatType())
+
+    return types.float32(types.int32), generate

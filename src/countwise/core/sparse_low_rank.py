@@ -1,0 +1,137 @@
+"""Transformed values as `sparse + basis @ profile.T`.
+
+The low-rank term gives every entry the value that a zero would have there, and the sparse term
+corrects the non-zero counts. A product then costs non-zeros + K x (cells + genes).
+"""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from countwise.core.block import Block
+from countwise.core.jit import fast_kernel
+from countwise.core.lanes import as_panel
+from countwise.core.products import add_product, transposed_product
+from countwise.core.transformed import Moments, Transformed
+
+
+class Basis(NamedTuple):
+    """A block's rows of the basis. Row `c` is `weights[c]`, placed from column `first[c]` on."""
+
+    first: np.ndarray
+    weights: np.ndarray
+
+    def to_csr(self, rank: int) -> sparse.csr_array:
+        n_cells, width = self.weights.shape
+        columns = self.first[:, None] + np.arange(width)
+        indptr = width * np.arange(n_cells + 1)
+        return sparse.csr_array((self.weights.ravel(), columns.ravel(), indptr), (n_cells, rank))
+
+
+class SparsePlusLowRank(Transformed):
+    """Subclasses give the sparse term and, unless they keep zeros, the basis and profile."""
+
+    @abstractmethod
+    def sparse_term(self, block: Block) -> tuple[Block, np.ndarray]:
+        """A pattern, usually the block's own, and the `float32` values that it holds."""
+
+    def basis(self, block: Block) -> Basis:
+        return Basis(np.zeros(block.n_cells, np.int64), np.empty((block.n_cells, 0)))
+
+    @cached_property
+    def profile(self) -> np.ndarray:
+        """Genes x K, in double precision."""
+        return np.empty((self.counts.n_genes, 0))
+
+    def _measure(self) -> Moments:
+        profile = self.profile
+
+        def sums(block: Block) -> tuple:
+            pattern, values = self.sparse_term(block)
+            basis = self.basis(block)
+            by_gene = np.zeros((block.n_genes, 3))
+            _add_sums(pattern.indptr, pattern.indices, values, *basis, profile, by_gene)
+            rows = basis.to_csr(profile.shape[1])
+            return by_gene, rows.sum(axis=0), rows.T @ rows
+
+        by_gene, basis_sums, basis_gram = self.counts.sum(sums, "Measuring genes")
+        total, squares, cross = by_gene.T
+        low_rank_squares = np.einsum("kg,gk->g", basis_gram @ profile.T, profile)
+        return Moments.from_sums(
+            self.counts.n_cells,
+            total + np.einsum("gk,k->g", profile, basis_sums),
+            squares + 2 * cross + low_rank_squares,
+            magnitude=squares + low_rank_squares,
+        )
+
+    def project(self, vectors: np.ndarray) -> np.ndarray:
+        product = _Product(self, vectors)
+        scores = self.counts.stack(lambda block: product.of(block).scores, "Projecting cells")
+        return scores[:, : vectors.shape[1]]
+
+    def gram_product(self, vectors: np.ndarray) -> np.ndarray:
+        product = _Product(self, vectors)
+
+        def there_and_back(block: Block) -> tuple:
+            pattern, values, basis, scores = product.of(block)
+            by_gene = transposed_product(pattern, values, scores)
+            return by_gene, basis.T @ scores, scores.sum(axis=0, dtype=np.float64)
+
+        by_gene, by_basis, total = self.counts.sum(there_and_back, "Finding components")
+        # The mean rides along as one more column of the profile.
+        by_gene += self._profile_and_mean @ np.vstack([by_basis, -total])
+        return by_gene[:, : vectors.shape[1]]
+
+    @cached_property
+    def _profile_and_mean(self) -> np.ndarray:
+        return np.column_stack([self.profile, self.moments.mean])
+
+
+class _BlockProduct(NamedTuple):
+    pattern: Block
+    values: np.ndarray
+    basis: sparse.csr_array
+    scores: np.ndarray
+
+
+class _Product:
+    """The centred matrix times some vectors, with the work that blocks share done once."""
+
+    def __init__(self, matrix: SparsePlusLowRank, vectors: np.ndarray) -> None:
+        self._matrix = matrix
+        self._panel = as_panel(vectors)
+        reduced = matrix._profile_and_mean.T @ self._panel
+        self._reduced, self._shift = reduced[:-1], reduced[-1]
+
+    def of(self, block: Block) -> _BlockProduct:
+        pattern, values = self._matrix.sparse_term(block)
+        basis = self._matrix.basis(block).to_csr(len(self._reduced))
+        scores = as_panel(basis @ self._reduced - self._shift)
+        add_product(pattern, values, self._panel, scores)
+        return _BlockProduct(pattern, values, basis, scores)
+
+
+@fast_kernel
+def _add_sums(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    values: np.ndarray,
+    first: np.ndarray,
+    weights: np.ndarray,
+    profile: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Per gene: the sparse term's sum, its squares, and its products with the low-rank term."""
+    for row in range(len(indptr) - 1):
+        offset = np.uint64(first[row])
+        for entry in range(indptr[row], indptr[row + 1]):
+            gene, value = indices[entry], np.float64(values[entry])
+            low_rank = 0.0
+            for k in range(weights.shape[1]):
+                low_rank += weights[row, k] * profile[gene, offset + np.uint64(k)]
+            sums[gene, 0] += value
+            sums[gene, 1] += value * value
+            sums[gene, 2] += value * low_rank
