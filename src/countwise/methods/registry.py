@@ -1,0 +1,145 @@
+"""Every method by name. The command line, the docs and the contract tests all read this table."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from countwise.errors import InputError
+from countwise.methods import delta, residuals
+from countwise.methods.model import Model, Transformation
+from countwise.methods.sctransform import Sctransform
+
+DEFAULT_METHOD = "logp1"
+
+_COMPARISON = "Ahlmann-Eltze and Huber (2023), Nature Methods"
+_SELECTED_GENES = 1000
+
+
+@dataclass(frozen=True)
+class Method:
+    """A named preset: a model, the options that its name implies, and the words for it.
+
+    `defaults` may be overridden by the user; `fixed` options may not.
+    """
+
+    name: str
+    family: str
+    model: type[Model]
+    description: str
+    citation: str = _COMPARISON
+    cost: str = "low"
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+
+    def options(self) -> dict[str, Any]:
+        """The options that a user may set, with their defaults."""
+        shared: dict[str, Any] = {"size_factors": "totals", "n_genes": None}
+        if issubclass(self.model, Transformation):
+            shared["zscore"] = False
+        if self.model.takes_batch:
+            shared["batch"] = None
+        options = shared | self.model.options() | dict(self.defaults)
+        return {name: value for name, value in options.items() if name not in self.fixed}
+
+    def resolve(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Every option's value. One that this method cannot honour is refused."""
+        options = self.options()
+        if unknown := [name for name in given if name not in options]:
+            raise InputError(
+                f"{self.name} has no option {unknown[0]!r}. It takes {', '.join(options)}."
+            )
+        return options | dict(given) | dict(self.fixed)
+
+
+def _variants(base: Method) -> list[Method]:
+    """A method, and its presets with gene selection, z-scores and both."""
+
+    def variant(source: Method, suffix: str, words: str, **options: Any) -> Method:
+        return replace(
+            source,
+            name=source.name + suffix,
+            description=source.description + words,
+            defaults={**source.defaults, **options},
+        )
+
+    selected = variant(base, "_hvg", " of the most variable genes", n_genes=_SELECTED_GENES)
+    scored = [variant(source, "_zscore", ", z-scored", zscore=True) for source in (base, selected)]
+    return [base, selected, *scored]
+
+
+_DELTA, _RESIDUALS, _CONTROL = "delta method", "residuals", "control"
+
+METHODS: dict[str, Method] = {
+    method.name: method
+    for method in [
+        *_variants(Method("logp1", _DELTA, delta.Log1p, "the shifted logarithm")),
+        Method(
+            "logp_cpm",
+            _DELTA,
+            delta.Log1p,
+            "the logarithm of counts per million",
+            fixed={"size_factors": 1e6},
+        ),
+        Method("acosh", _DELTA, delta.Acosh, "the variance-stabilising acosh"),
+        Method(
+            "logp_alpha",
+            _DELTA,
+            delta.ShiftedLog,
+            "the logarithm shifted according to the overdispersion",
+        ),
+        Method(
+            "logp1_size_normed",
+            _DELTA,
+            delta.SizeNormedLog1p,
+            "the shifted logarithm, rescaled to equal sums",
+            "Booeshaghi et al. (2022), bioRxiv",
+        ),
+        Method("pearson", _RESIDUALS, residuals.Residuals, "unclipped Pearson residuals"),
+        *_variants(
+            Method(
+                "pearson_clip",
+                _RESIDUALS,
+                residuals.Residuals,
+                "clipped Pearson residuals",
+                defaults={"clip": True},
+            )
+        ),
+        Method(
+            "pearson_analytic",
+            _RESIDUALS,
+            residuals.AnalyticResiduals,
+            "analytic Pearson residuals",
+            "Lause, Berens and Kobak (2021), Genome Biology",
+        ),
+        Method(
+            "sctransform",
+            _RESIDUALS,
+            Sctransform,
+            "regularised Pearson residuals (sctransform v2)",
+            "Choudhary and Satija (2022), Genome Biology",
+            fixed={"size_factors": 1.0},
+        ),
+        Method(
+            "rand_quantile",
+            _RESIDUALS,
+            residuals.QuantileResiduals,
+            "randomised quantile residuals",
+            "Dunn and Smyth (1996), Journal of Computational and Graphical Statistics",
+            cost="high",
+        ),
+        Method(
+            "raw_counts", _CONTROL, delta.RawCounts, "the raw counts", fixed={"size_factors": 1.0}
+        ),
+        Method("scaled_raw_counts", _CONTROL, delta.ScaledCounts, "counts over size factors"),
+    ]
+}
+
+
+def get_method(name: str) -> Method:
+    """Look a method up, suggesting the nearest name if there is no such method."""
+    if name not in METHODS:
+        nearest = difflib.get_close_matches(str(name), METHODS, n=1)
+        hint = f" Did you mean {nearest[0]}?" if nearest else ""
+        raise InputError(f"There is no method {name!r}.{hint} Choose from {', '.join(METHODS)}.")
+    return METHODS[name]
