@@ -1,0 +1,90 @@
+"""Marker genes of each group against the other cells, from the counts alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from countwise.core.block import Block
+from countwise.core.counts import Counts
+from countwise.core.jit import kernel
+from countwise.core.subsample import SubsampledCells
+from countwise.steps.depth_strata import depth_strata
+from countwise.steps.rank_sums import benjamini_hochberg, rank_sums
+
+_PRIOR_MOLECULES = 2.0
+
+
+@dataclass(frozen=True)
+class Markers:
+    """Effects and tests, each groups x genes. `order` lists each group's genes, best first."""
+
+    auc: np.ndarray
+    z: np.ndarray
+    p_value: np.ndarray
+    p_adjusted: np.ndarray
+    log2_fold_change: np.ndarray
+    detected_in: np.ndarray
+    detected_out: np.ndarray
+    order: np.ndarray
+
+
+def find_markers(counts: Counts, groups: np.ndarray, genes: np.ndarray, *, seed: int) -> Markers:
+    """Compare each of two or more groups, coded from 0, with the rest, in a mask of genes.
+
+    Ranks follow depth through the zeros, so the AUC and the test compare cells of like depth,
+    subsampled to the same total. Fold changes and detection rates use all the counts.
+    """
+    groups = groups.astype(np.int64)
+    strata, depths = depth_strata(counts.margins.cell_totals, groups)
+    equal_depth = SubsampledCells(counts, depths[strata], seed)
+    ranks = rank_sums(equal_depth.select(genes=genes), groups, strata)
+    totals, detected_in, detected_out = group_summaries(counts, groups)
+    fold_change = log2_fold_change(totals)[:, genes]
+    p_value, auc = ranks.p_two_sided(), ranks.auc
+    return Markers(
+        auc,
+        ranks.z,
+        p_value,
+        benjamini_hochberg(p_value),
+        fold_change,
+        detected_in[:, genes],
+        detected_out[:, genes],
+        order=np.lexsort((-fold_change, -auc), axis=1),
+    )
+
+
+def group_summaries(counts: Counts, groups: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each group's total counts, and the detection rates inside it and outside."""
+    sizes = np.bincount(groups)[:, None]
+
+    def add(block: Block) -> tuple:
+        sums = np.zeros((len(sizes), block.n_genes, 2), np.int64)
+        _add_by_group(*block.arrays, groups[block.cells], sums)
+        return (sums,)
+
+    totals, detected = np.moveaxis(counts.sum(add, "Adding up groups")[0], 2, 0)
+    return totals, detected / sizes, (detected.sum(axis=0) - detected) / (len(groups) - sizes)
+
+
+def log2_fold_change(totals: np.ndarray) -> np.ndarray:
+    """The log ratio of a gene's share of the molecules inside each group and outside it.
+
+    Each side's share is a posterior mean under a gamma prior, worth two molecules and centred on
+    the gene's overall share. That keeps rare genes finite and near 0 and leaves common ones be.
+    """
+    overall = totals.sum(axis=0)
+    expected = totals.sum(axis=1, keepdims=True) / overall.sum() * overall
+    inside = (totals + _PRIOR_MOLECULES) / (expected + _PRIOR_MOLECULES)
+    outside = (overall - totals + _PRIOR_MOLECULES) / (overall - expected + _PRIOR_MOLECULES)
+    return np.log2(inside / outside)
+
+
+@kernel
+def _add_by_group(
+    indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, groups: np.ndarray, sums: np.ndarray
+) -> None:
+    for cell in range(len(indptr) - 1):
+        group_sums = sums[groups[cell]]
+        for entry in range(indptr[cell], indptr[cell + 1]):
+            group_sums[indices[entry], 0] += data[entry]
+            group_sums[indices[entry], 1] += 1
