@@ -1,0 +1,4 @@
+from countwise.cli import main
+
+if __name__ == "__main__":
+    main()

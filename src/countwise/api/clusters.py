@@ -1,0 +1,76 @@
+"""What each cluster is made of, and whether depth or one sample could explain it."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from countwise.api import keys
+from countwise.api.source import counts_of, labels_of
+
+_DEPTH_AUC = 0.85
+_TOUCHING = 0.02
+_SAMPLE_SHARE = 0.9
+
+
+def cluster_summary(
+    adata: AnnData, groupby: str = keys.CLUSTER, sample: str | None = None
+) -> pd.DataFrame:
+    """A row for each cluster: `n_cells`, `median_counts` and `follows_depth`.
+
+    A cluster follows depth if it adjoins another in the neighbour graph, and total counts alone
+    tell the two apart (an AUC of 0.85). With `sample`, a column of `obs`, there are also
+    `main_sample`, `main_sample_share` and `follows_sample`: whether that sample has nine tenths
+    of the cluster, after allowing for the samples' sizes. Real cell types can do either.
+    """
+    labels = labels_of(adata, groupby, "groupby")
+    if keys.TOTAL_COUNTS in adata.obs:
+        depth = adata.obs[keys.TOTAL_COUNTS].to_numpy()
+    else:
+        depth = counts_of(adata, allow_empty=True).counts.margins.cell_totals
+    depths = [np.sort(depth[labels.codes == code]) for code in range(len(labels.categories))]
+    summary = pd.DataFrame(
+        {
+            "n_cells": [len(cells) for cells in depths],
+            "median_counts": [np.median(cells) for cells in depths],
+            "follows_depth": [
+                other >= 0 and abs(_auc(own, depths[other]) - 0.5) >= _DEPTH_AUC - 0.5
+                for own, other in zip(depths, _adjoining(adata, labels), strict=True)
+            ],
+        },
+        index=pd.Index(labels.categories, name=groupby),
+    )
+    if sample is None:
+        return summary
+    samples = labels_of(adata, sample, "sample")
+    cells = (_membership(labels).T @ _membership(samples)).toarray()
+    balanced = cells / np.maximum(cells.sum(axis=0), 1)
+    main, rows = cells.argmax(axis=1), np.arange(len(cells))
+    follows = balanced[rows, main] > _SAMPLE_SHARE * balanced.sum(axis=1)
+    return summary.assign(
+        main_sample=samples.categories[main],
+        main_sample_share=cells[rows, main] / summary["n_cells"],
+        follows_sample=follows & (len(samples.categories) > 1),
+    )
+
+
+def _membership(labels: pd.Categorical) -> sparse.csr_array:
+    cells = np.flatnonzero(labels.codes >= 0)
+    shape = len(labels), len(labels.categories)
+    return sparse.csr_array((np.ones(len(cells)), (cells, labels.codes[cells])), shape)
+
+
+def _adjoining(adata: AnnData, labels: pd.Categorical) -> np.ndarray:
+    """The cluster to which each has most links, or -1 if it stands apart or there is no graph."""
+    if "connectivities" not in adata.obsp:
+        return np.full(len(labels.categories), -1)
+    members = _membership(labels)
+    links = (members.T @ sparse.csr_array(adata.obsp["connectivities"]) @ members).toarray()
+    outward = links - np.diag(links.diagonal())
+    return np.where(outward.max(axis=1) > _TOUCHING * links.sum(axis=1), outward.argmax(axis=1), -1)
+
+
+def _auc(own: np.ndarray, other: np.ndarray) -> float:
+    """The chance that one of `own` exceeds one of the sorted `other`."""
+    below = np.searchsorted(other, own, "left") + np.searchsorted(other, own, "right")
+    return float(below.mean() / (2 * len(other)))

@@ -1,0 +1,175 @@
+"""Marker genes of an AnnData's groups, stored where scanpy looks for them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from countwise.api import keys
+from countwise.api.genes import gene_symbols
+from countwise.api.source import counts_of, gene_mask, labels_of
+from countwise.core.options import storage_key, whole
+from countwise.core.random import Rng, seed_of
+from countwise.errors import InputError, some, warn
+from countwise.steps.markers import Markers, find_markers
+
+# Each column of the table, with its record array in `uns` and that array's type.
+_RECORDS = {
+    "auc": ("auc", np.float32),
+    "log2_fold_change": ("logfoldchanges", np.float32),
+    "detected_in": ("detected_in", np.float32),
+    "detected_out": ("detected_out", np.float32),
+    "p_value": ("pvals", np.float64),
+    "p_adjusted": ("pvals_adj", np.float64),
+}
+_MAX_GROUPS = 2000
+
+
+def markers(
+    adata: AnnData,
+    groupby: str = keys.CLUSTER,
+    *,
+    layer: str | None = None,
+    mask_var: str | Iterable[Any] | None = None,
+    key_added: str = keys.MARKERS,
+    rng: Rng = 0,
+) -> pd.DataFrame:
+    """Compare each group of cells with all the others, gene by gene, from the counts.
+
+    The AUC and the two-sided, tie-corrected rank-sum test compare cells of like depth, subsampled
+    to equal depth. P-values for clusters that came from the same counts are optimistic.
+
+    Writes ``uns["rank_genes_groups"]`` for scanpy's functions and plots.
+
+    Parameters
+    ----------
+    adata
+        Raw counts.
+    groupby
+        A column of `obs`. Cells with no label are left out, and a group of one cell is skipped.
+    layer
+        Where the counts are, if not in `X`.
+    mask_var
+        The genes to report: a column of `var`, a mask, or a list of names. Depth counts them all.
+    key_added
+        Where to write in `uns`.
+    rng
+        A seed or generator for the subsampling.
+
+    Returns
+    -------
+    A row for each group and gene, by falling AUC: `group`, `rank`, `gene`, `symbol`, `auc`,
+    `log2_fold_change`, `detected_in`, `detected_out`, `p_value` and `p_adjusted`.
+
+    Examples
+    --------
+    >>> import countwise as cw
+    >>> adata = cw.simulate.cell_types(300, 200, n_types=2)
+    >>> best = cw.markers(adata, "label").query("rank == 1")
+    >>> adata.var.loc[best["gene"], "marker_of"].tolist()
+    ['type 1', 'type 2']
+    """
+    store_markers(adata, groupby, layer, mask_var, key_added, seed_of(rng))
+    return marker_table(adata, key_added)
+
+
+def store_markers(
+    adata: AnnData,
+    groupby: str,
+    layer: str | None,
+    mask_var: str | Iterable[Any] | None,
+    key: str,
+    seed: int,
+) -> None:
+    """Do what `markers` does, without building its table."""
+    storage_key(key)
+    counts, features = counts_of(adata, layer)
+    labels = group_labels(adata, groupby)
+    labelled, tested = labels.codes >= 0, gene_mask(adata, mask_var)[features]
+    if not tested.any():
+        raise InputError("mask_var leaves no gene to test.")
+    found = find_markers(counts.select(cells=labelled), labels.codes[labelled], tested, seed=seed)
+    params = {"groupby": groupby, "method": "wilcoxon_equal_depth", "random_state": seed}
+    write_markers(adata, key, found, labels, features[tested], params)
+
+
+def group_labels(adata: AnnData, groupby: str) -> pd.Categorical:
+    """Labels that can be compared: at least two groups, one of them with several cells."""
+    labels = labels_of(adata, groupby, "groupby")
+    sizes = labels.value_counts()
+    if not 2 <= len(sizes) <= _MAX_GROUPS or sizes.max() < 2:
+        raise InputError(
+            f"Markers need 2 to {_MAX_GROUPS:,} groups, one of them with several cells; "
+            f"obs[{groupby!r}] has {len(sizes):,} distinct values."
+        )
+    return labels
+
+
+def write_markers(
+    adata: AnnData,
+    key: str,
+    found: Markers,
+    labels: pd.Categorical,
+    features: np.ndarray,
+    params: dict[str, Any],
+) -> None:
+    """Store markers as record arrays with a field per group, each sorted best first."""
+    has_several = labels.value_counts().to_numpy() > 1
+    if not has_several.all():
+        warn(f"A group of one cell has no markers: {some(labels.categories[~has_several])}.")
+    groups, order = list(labels.categories[has_several]), found.order[has_several]
+
+    def records(rows: np.ndarray, dtype: type) -> np.ndarray:
+        return np.rec.fromarrays(list(rows), dtype=[(group, dtype) for group in groups])
+
+    def ranked(values: np.ndarray, dtype: type) -> np.ndarray:
+        return records(np.take_along_axis(values[has_several], order, 1), dtype)
+
+    scanpy_params = {"reference": "rest", "use_raw": False, "corr_method": "benjamini-hochberg"}
+    adata.uns[key] = {
+        "params": params | scanpy_params,
+        "names": records(adata.var_names.to_numpy(object)[features][order], object),
+        "positions": records(features[order], np.int32),
+        "scores": ranked(found.z, np.float32),
+        **{
+            name: ranked(getattr(found, column), dtype)
+            for column, (name, dtype) in _RECORDS.items()
+        },
+    }
+
+
+def marker_table(
+    adata: AnnData, key: str = keys.MARKERS, *, n_genes: int | None = None
+) -> pd.DataFrame:
+    """The table that `markers` returned, from ``uns[key]``; `n_genes` keeps each group's best."""
+    stored = adata.uns.get(key, {})
+    if "auc" not in stored:
+        raise InputError(f"uns[{key!r}] holds no markers from countwise. Call cw.markers first.")
+    groups = list(stored["names"].dtype.names)
+    top = slice(None if n_genes is None else whole("n_genes", n_genes))
+
+    def column(name: str) -> np.ndarray:
+        return np.concatenate([stored[name][group][top] for group in groups])
+
+    genes = column("names").astype(object)
+    per_group = len(genes) // len(groups)
+    return pd.DataFrame(
+        {
+            "group": pd.Categorical.from_codes(np.arange(len(groups)).repeat(per_group), groups),
+            "rank": np.tile(np.arange(1, per_group + 1), len(groups)),
+            "gene": genes,
+            "symbol": _symbols(adata.var, genes, column("positions")),
+            **{heading: column(name) for heading, (name, _) in _RECORDS.items()},
+        }
+    )
+
+
+def _symbols(var: pd.DataFrame, genes: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """By position, as names may repeat; by name if the genes have since been subset."""
+    names, symbols = var.index.to_numpy(object), gene_symbols(var)
+    if positions.max() < len(names) and (names[positions] == genes).all():
+        return symbols[positions]
+    symbol_of = dict(zip(names, symbols, strict=True))
+    return np.array([symbol_of.get(gene, gene) for gene in genes], object)

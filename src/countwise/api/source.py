@@ -1,0 +1,132 @@
+"""From an AnnData to validated Counts, and to the labels and masks that go with them."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from countwise.api.genes import expression_features, find_genes
+from countwise.core.counts import Counts
+from countwise.core.validate import NotCountsError, as_counts
+from countwise.errors import InputError, plural, some
+
+RAW = "raw.X"
+
+_BARCODE = r"[ACGT]{12,}"
+_ENSEMBL_GENE = r"^ENS[A-Z]*G\d{11}"
+_NAMES_TO_INSPECT = 100
+
+
+class Source(NamedTuple):
+    """The gene-expression counts, and the position in `var` of each of their columns."""
+
+    counts: Counts
+    features: np.ndarray
+
+
+def counts_of(adata: AnnData, layer: str | None = None, *, allow_empty: bool = False) -> Source:
+    """Validate `X` or a layer. Cells without counts are an error unless allowed."""
+    if not isinstance(adata, AnnData):
+        raise InputError(f"An AnnData is needed, not a {type(adata).__name__}. See cw.read.")
+    _refuse_transposed(adata)
+    try:
+        counts = _validated(adata, layer)
+    except NotCountsError as error:
+        if places := places_with_counts(adata):
+            how = "`adata.raw.to_adata()`" if places == [RAW] else "it as the layer"
+            raise NotCountsError(
+                f"{error} There are counts in {some(places)}: pass {how}."
+            ) from None
+        raise
+    features = expression_features(adata.var)
+    counts = counts.select(genes=features)
+    if not allow_empty and (empty := counts.margins.cell_totals == 0).any():
+        raise InputError(
+            f"Found {plural(int(empty.sum()), 'cell')} with no counts: "
+            f"{some(adata.obs_names[empty])}. Remove them first; `countwise run` and cw.run do."
+        )
+    return Source(counts, features)
+
+
+def matrix_name(layer: str | None) -> str:
+    return "X" if layer is None else f"layers[{layer!r}]"
+
+
+def places_with_counts(adata: AnnData) -> list[str]:
+    """The names of the layers that hold counts, and `RAW` if that does."""
+    matrices = {name: adata.layers[name] for name in layer_names(adata)}
+    if adata.raw is not None:
+        matrices[RAW] = adata.raw.X
+    return [name for name, matrix in matrices.items() if _holds_counts(matrix)]
+
+
+def layer_names(adata: AnnData) -> list[str]:
+    # From anndata 0.13 on, X is the layer named None.
+    return [name for name in adata.layers if name is not None]
+
+
+def obs_column(adata: AnnData, name: str, purpose: str) -> pd.Series:
+    if not isinstance(name, str) or name not in adata.obs:
+        raise InputError(
+            f"{purpose} names no column of obs: {name!r}. It has {some(adata.obs.columns, 12)}."
+        )
+    return adata.obs[name]
+
+
+def labels_of(adata: AnnData, name: str, purpose: str) -> pd.Categorical:
+    """A column of `obs` as categories of text, all in use. Missing values have the code -1."""
+    labels = pd.Categorical(obs_column(adata, name, purpose)).remove_unused_categories()
+    return labels.rename_categories([str(label) for label in labels.categories])
+
+
+def gene_mask(adata: AnnData, mask_var: str | Iterable[Any] | None) -> np.ndarray:
+    """A mask over `var`, from a boolean column's name, a mask, or a list of genes."""
+    if mask_var is None:
+        return np.ones(adata.n_vars, bool)
+    if isinstance(mask_var, str):
+        if mask_var not in adata.var or not pd.api.types.is_bool_dtype(adata.var[mask_var]):
+            raise InputError(f"mask_var names no true-or-false column of var: {mask_var!r}.")
+        return adata.var[mask_var].to_numpy(bool, na_value=False)
+    items = np.asarray(list(mask_var))
+    if items.dtype != bool:
+        return np.isin(np.arange(adata.n_vars), find_genes(adata.var, items))
+    if items.shape != (adata.n_vars,):
+        raise InputError(f"mask_var has {len(items):,} values for {plural(adata.n_vars, 'gene')}.")
+    return items
+
+
+def _validated(adata: AnnData, layer: str | None) -> Counts:
+    if layer is not None and layer not in adata.layers:
+        raise InputError(
+            f"There is no layer {layer!r}. The layers are: {some(layer_names(adata))}."
+        )
+    matrix = adata.X if layer is None else adata.layers[layer]
+    if matrix is None:
+        raise NotCountsError("X is empty.")
+    return as_counts(matrix, matrix_name(layer), adata.obs_names, adata.var_names)
+
+
+def _holds_counts(matrix: Any) -> bool:
+    try:
+        as_counts(matrix)
+    except InputError:
+        return False
+    return True
+
+
+def _refuse_transposed(adata: AnnData) -> None:
+    def mostly(names: pd.Index, pattern: str) -> bool:
+        sample = pd.Series(names[:_NAMES_TO_INSPECT].astype(str), dtype=object)
+        return len(sample) > 0 and bool(sample.str.contains(pattern).mean() > 0.5)
+
+    for pattern, wrong, right, what in [
+        (_BARCODE, adata.var_names, adata.obs_names, "genes are named like cell barcodes"),
+        (_ENSEMBL_GENE, adata.obs_names, adata.var_names, "cells are named like genes"),
+    ]:
+        if mostly(wrong, pattern) and not mostly(right, pattern):
+            raise InputError(
+                f"The matrix looks transposed: its {what} ({some(wrong[:2])}). Cells must be in "
+                "rows: use --transpose, or `adata.T` in Python."
+            )

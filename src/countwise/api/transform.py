@@ -1,0 +1,147 @@
+"""Transformed values as a layer."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+
+from countwise.api import keys
+from countwise.api.fits import Applied, Fit, apply_method
+from countwise.core.options import storage_key
+from countwise.core.random import Rng
+from countwise.core.streamed import Streamed
+from countwise.errors import InputError
+from countwise.methods.registry import DEFAULT_METHOD
+from countwise.methods.sctransform import Sctransform
+
+_SMALLER_WAYS = (
+    "cw.embed needs no such matrix. Or pass a list of genes as mask_var, or let "
+    "`countwise transform` write it straight to a file."
+)
+
+
+def transform(
+    adata: AnnData,
+    method: str | Fit = DEFAULT_METHOD,
+    *,
+    layer: str | None = None,
+    mask_var: str | Iterable[Any] | None = None,
+    key_added: str | None = None,
+    rng: Rng = 0,
+    copy: bool = False,
+    **options: Any,
+) -> AnnData | None:
+    """Transform the counts into ``layers[method]``, as `float32`.
+
+    The layer is sparse if the method keeps zeros or fewer than half of the genes are selected.
+    Unselected genes are 0, and ``var["highly_variable"]`` then marks the others. What the fit
+    says of each gene goes to ``var[f"{method}_overdispersion"]`` and the like.
+
+    Parameters
+    ----------
+    adata
+        Raw counts, with no empty cell.
+    method
+        A name from `METHODS`, or a `Fit` to apply.
+    layer
+        Where the counts are, if not in `X`.
+    mask_var
+        The genes to transform: a column of `var`, a mask, or a list of names. Depth and the fit
+        still come from all genes.
+    key_added
+        The layer's name.
+    rng
+        A seed or generator, for the methods that draw random numbers.
+    copy
+        Annotate and return a copy.
+    **options
+        Any method takes `n_genes`, to keep those whose values vary most, and `zscore`. Most take
+        `size_factors`: "totals", "normed_sum", "poscounts", "deconvolution", a target total, or a
+        column of `obs`. ``METHODS[method].options()`` lists the rest.
+
+    Raises
+    ------
+    InputError
+        Also if the layer would not fit in memory, before it is allocated.
+
+    Examples
+    --------
+    >>> import countwise as cw
+    >>> adata = cw.simulate.cell_types(100, 50)
+    >>> cw.transform(adata, "acosh", overdispersion=0.05)
+    >>> adata.layers["acosh"].nnz == adata.X.nnz
+    True
+    """
+    key = layer_key(method, layer, key_added)
+    applied = apply_method(adata, method, layer, mask_var, rng, options)
+    values = transformed_layer(applied, adata.n_vars).to_memory(f"layers[{key!r}]", _SMALLER_WAYS)
+    adata = adata.copy() if copy else adata
+    adata.layers[key] = values
+    annotate_genes(adata, applied, key)
+    return adata if copy else None
+
+
+def corrected_counts(
+    adata: AnnData,
+    fit: Fit | None = None,
+    *,
+    layer: str | None = None,
+    key_added: str = "corrected_counts",
+    rng: Rng = 0,
+    copy: bool = False,
+) -> AnnData | None:
+    """Write sctransform's corrected counts, as if every cell had the median depth, to a layer.
+
+    `fit` is an earlier fit of sctransform; by default one is made. Genes that it does not model
+    are 0. The other parameters are those of `transform`.
+    """
+    method = fit or "sctransform"
+    key = layer_key(method, layer, key_added)
+    applied = apply_method(adata, method, layer, None, rng, {})
+    if not isinstance(model := applied.fit.parameters.model, Sctransform):
+        raise InputError(f"Corrected counts need a fit of sctransform, not {applied.fit.method}.")
+    values = Streamed.in_columns(
+        lambda: model.corrected(applied.counts, applied.cells, applied.genes),
+        applied.columns[applied.genes],
+        adata.shape,
+        int(applied.counts.margins.cell_detected.sum()),
+        np.int64,
+    ).to_memory(f"layers[{key!r}]", "Correct fewer cells at a time, with one saved fit.")
+    adata = adata.copy() if copy else adata
+    adata.layers[key] = values
+    return adata if copy else None
+
+
+def layer_key(method: str | Fit, layer: str | None, key_added: str | None) -> str:
+    """The name for a method's layer, which must not be that of the counts."""
+    name = method.method if isinstance(method, Fit) else method
+    key = storage_key(name if key_added is None else key_added)
+    if key == layer:
+        raise InputError(f"layers[{key!r}] holds the counts, so the result needs another name.")
+    return key
+
+
+def transformed_layer(applied: Applied, n_vars: int) -> Streamed:
+    """The values, over all of `var`, still to be computed."""
+    matrix = applied.transformed()
+    n_stored = None
+    if matrix.keeps_zeros:
+        n_stored = int(applied.counts.margins.gene_detected[applied.genes].sum())
+    columns = applied.columns[applied.genes]
+    return Streamed.in_columns(matrix.blocks, columns, (matrix.shape[0], n_vars), n_stored)
+
+
+def annotate_genes(adata: AnnData, applied: Applied, key: str) -> None:
+    """Write what the fit says of each gene to `var`, and the selection if one was made."""
+    measured = applied.cells.measured
+    for name, values in applied.fit.parameters.model.gene_columns().items():
+        column = np.full(adata.n_vars, False if values.dtype == bool else np.nan)
+        column[applied.columns[measured]] = values[measured]
+        adata.var[f"{key}_{name}"] = column
+    if applied.fit.options["n_genes"] is not None:
+        adata.var[keys.SELECTED_GENES] = selection_mask(applied, adata.n_vars)
+
+
+def selection_mask(applied: Applied, n_vars: int) -> np.ndarray:
+    return np.isin(np.arange(n_vars), applied.columns[applied.genes])

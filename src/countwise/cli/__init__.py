@@ -1,0 +1,37 @@
+"""The command line. Commands import the library only when they run, so `--help` is quick."""
+
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from countwise.cli import describe, run, transform
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (run.run, run.demo, transform.transform, describe.info, describe.methods):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"countwise {version('countwise')}")
+        raise typer.Exit
+
+
+@app.callback()
+def countwise(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Single-cell RNA-seq counts in; an embedding, clusters, markers and a report out."""
+
+
+def main() -> None:
+    app(prog_name="countwise")

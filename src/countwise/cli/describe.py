@@ -1,0 +1,49 @@
+"""`countwise info` and `countwise methods`."""
+
+import json
+
+from countwise.cli import options as shared
+from countwise.cli.terminal import working
+
+
+def info(
+    data: shared.Data,
+    layer: shared.Layer = None,
+    genome: shared.Genome = None,
+    transpose: shared.Transpose = False,
+    as_json: shared.AsJson = False,
+) -> None:
+    """Say what a file holds, as `run` would read it."""
+    with working():
+        from countwise.pipeline.description import describe
+
+        facts = describe(shared.load(data, genome, transpose), layer)
+    if as_json:
+        print(json.dumps(facts, indent=2))
+        return
+    for name, value in facts.items():
+        if isinstance(value, list):
+            value = ", ".join(value) or "none"
+        print(f"{name.replace('_', ' '):<24}{value if isinstance(value, str) else f'{value:,}'}")
+
+
+def methods(as_json: shared.AsJson = False) -> None:
+    """List the ways of treating the counts."""
+    from rich.console import Console
+    from rich.table import Table
+
+    from countwise.methods.registry import METHODS
+
+    columns = ("name", "family", "cost", "description", "citation")
+    rows = [{column: getattr(method, column) for column in columns} for method in METHODS.values()]
+    if as_json:
+        options = [{"options": method.options()} for method in METHODS.values()]
+        print(json.dumps([row | more for row, more in zip(rows, options, strict=True)], indent=2))
+        return
+    table = Table(box=None, pad_edge=False)
+    for column in columns:
+        table.add_column(column, no_wrap=column in ("name", "family"), overflow="fold")
+    for row in rows:
+        # The journal is left to --json, so that a row fits a terminal.
+        table.add_row(*(row | {"citation": row["citation"].partition(")")[0] + ")"}).values())
+    Console().print(table)

@@ -1,0 +1,115 @@
+"""The arguments and options that commands share, each spelled and explained once."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from countwise.errors import InputError
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+INPUT, METHOD = "Input", "Method"
+
+Data = Annotated[
+    Path,
+    Argument(metavar="DATA", help="An h5ad file, a 10x HDF5 file or a 10x Matrix Market folder."),
+]
+Layer = Annotated[
+    str | None, Option(help="The layer that holds the counts.", rich_help_panel=INPUT)
+]
+Genome = Annotated[
+    str | None, Option(help="The genome to read, if there are several.", rich_help_panel=INPUT)
+]
+Transpose = Annotated[
+    bool, Option("--transpose", help="The file has its genes in rows.", rich_help_panel=INPUT)
+]
+
+Method = Annotated[
+    str | None,
+    Option(
+        help="How to treat the counts; see `countwise methods`.",
+        show_default="logp1",
+        rich_help_panel=METHOD,
+    ),
+]
+NGenes = Annotated[
+    int | None, Option(help="Use only this many genes, the most variable.", rich_help_panel=METHOD)
+]
+Zscore = Annotated[
+    bool, Option("--zscore", help="Scale each gene to unit variance.", rich_help_panel=METHOD)
+]
+SizeFactors = Annotated[
+    str | None,
+    Option(
+        help="totals, normed_sum, poscounts, deconvolution, a target total, or a column of obs.",
+        rich_help_panel=METHOD,
+    ),
+]
+Overdispersion = Annotated[
+    str | None,
+    Option(
+        help="genewise, genewise_no_trend, global, a number, or a column of var.",
+        rich_help_panel=METHOD,
+    ),
+]
+OtherOptions = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="Any other option of the method, such as pseudo_count=5. May be repeated.",
+        rich_help_panel=METHOD,
+    ),
+]
+
+Seed = Annotated[int, Option(help="The same seed gives the same result, on any number of threads.")]
+Threads = Annotated[int | None, Option(help="How many threads to use.", show_default="all CPUs")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+def load(data: Path, genome: str | None, transpose: bool) -> "AnnData":
+    from countwise.io.read import read
+
+    adata = read(data, genome=genome)
+    return adata.T if transpose else adata
+
+
+def method_options(
+    n_genes: int | None,
+    zscore: bool,
+    size_factors: str | None,
+    overdispersion: str | None,
+    others: list[str] | None,
+) -> dict[str, Any]:
+    """The options that were given, as the library takes them."""
+    named = {
+        "n_genes": n_genes,
+        "zscore": zscore or None,
+        "size_factors": size_factors and _value(size_factors),
+        "overdispersion": overdispersion and _value(overdispersion),
+    }
+    options = {name: value for name, value in named.items() if value is not None}
+    for other in others or []:
+        name, equals, text = other.partition("=")
+        if not equals:
+            raise InputError(f"--set takes NAME=VALUE, not {other!r}.")
+        options[name.replace("-", "_")] = _value(text)
+    return options
+
+
+def comma_separated(text: str | None) -> list[str] | None:
+    return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _value(text: str) -> Any:
+    for number in (int, float):
+        try:
+            return number(text)
+        except ValueError:
+            continue
+    return _WORDS.get(text.lower(), text)

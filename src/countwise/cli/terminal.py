@@ -1,0 +1,64 @@
+"""What a command shows while it works, and when it fails."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+
+from countwise.core.progress import listening
+from countwise.errors import InputError, collecting_warnings
+
+BAD_INPUT, FAILED = 2, 1
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """Show progress, then any warnings. An error becomes one message and an exit code."""
+    # Ending by exception lets the scratch files be removed.
+    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with collecting_warnings() as warnings, _progress():
+            yield
+    except (InputError, OSError, MemoryError) as error:
+        say("Error", str(error) or "Out of memory.")
+        raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else FAILED) from None
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+    for message in warnings:
+        say("Warning", message)
+
+
+def say(kind: str, message: str) -> None:
+    colour = {"Error": "red", "Warning": "yellow"}.get(kind)
+    typer.echo(f"{typer.style(f'{kind}:', fg=colour, bold=True)} {message}", err=True)
+
+
+@contextmanager
+def _progress() -> Iterator[None]:
+    """A live bar in a terminal; in a log, a line for each new activity."""
+    if not sys.stderr.isatty():
+        seen: set[str] = set()
+
+        def log(activity: str, done: int, total: int | None) -> None:
+            if total is None and activity not in seen:
+                seen.add(activity)
+                typer.echo(f"{activity}...", err=True)
+
+        with listening(log):
+            yield
+        return
+
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), "{task.description:<26}", BarColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Starting", total=1)
+
+        def show(activity: str, done: int, total: int | None) -> None:
+            bar.update(task, description=activity, completed=done / total if total else 0)
+
+        with listening(show):
+            yield

@@ -1,0 +1,85 @@
+"""`countwise transform`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from countwise.cli import options as shared
+from countwise.cli.terminal import say, working
+from countwise.errors import InputError
+
+
+def transform(
+    data: shared.Data,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="OUT.h5ad", help="The file to write.")
+    ],
+    layer: shared.Layer = None,
+    genome: shared.Genome = None,
+    transpose: shared.Transpose = False,
+    method: shared.Method = None,
+    genes: Annotated[
+        str | None,
+        Option(help="Only these genes, separated by commas.", rich_help_panel=shared.METHOD),
+    ] = None,
+    n_genes: shared.NGenes = None,
+    zscore: shared.Zscore = False,
+    size_factors: shared.SizeFactors = None,
+    overdispersion: shared.Overdispersion = None,
+    other_options: shared.OtherOptions = None,
+    fit: Annotated[
+        Path | None, Option(help="Apply this saved fit, in place of fitting a method.")
+    ] = None,
+    save_fit: Annotated[Path | None, Option(help="Also save the fit to this file.")] = None,
+    seed: shared.Seed = 0,
+    threads: shared.Threads = None,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Write the input with a layer of transformed values, named after the method."""
+    with working(), ExitStack() as stack:
+        from countwise.api.fits import apply_method, load_fit
+        from countwise.api.transform import annotate_genes, layer_key, transformed_layer
+        from countwise.core import parallel, progress
+        from countwise.core.memory import size_text
+        from countwise.io.atomic import staged_file
+        from countwise.io.read import INPUT_KEY
+        from countwise.io.write_h5ad import write_h5ad
+        from countwise.methods.registry import DEFAULT_METHOD, get_method
+
+        if fit and method:
+            raise InputError("Give --method or --fit, not both: a fit knows its method.")
+        if save_fit and save_fit.resolve() == output.resolve():
+            raise InputError("--save-fit and --output name the same file.")
+        chosen = load_fit(fit) if fit else get_method(method or DEFAULT_METHOD).name
+        key = layer_key(chosen, layer, None)
+        options = shared.method_options(
+            n_genes, zscore, size_factors, overdispersion, other_options
+        )
+        stack.enter_context(parallel.threads(threads))
+
+        def stage(path: Path) -> Path:
+            inputs = [data, fit] if fit else [data]
+            return stack.enter_context(staged_file(path, overwrite=overwrite, inputs=inputs))
+
+        scratch, fit_scratch = stage(output), save_fit and stage(save_fit)
+        progress.announce("Reading")
+        adata = shared.load(data, genome, transpose)
+        del adata.uns[INPUT_KEY]
+        if key in adata.layers:
+            if not overwrite:
+                raise InputError(
+                    f"The input has a layer {key!r}. --overwrite replaces it in the output."
+                )
+            del adata.layers[key]
+        progress.announce("Fitting")
+        applied = apply_method(adata, chosen, layer, shared.comma_separated(genes), seed, options)
+        annotate_genes(adata, applied, key)
+        values = transformed_layer(applied, adata.n_vars)
+        form = f"{'sparse' if values.is_sparse else 'dense'}, {size_text(values.n_bytes)}"
+        say("Note", f"layers[{key!r}] will be {form}.")
+        write_h5ad(adata, scratch, {key: values})
+        if fit_scratch:
+            applied.fit.save(fit_scratch)
+    print(f"Wrote {output} with layers[{key!r}].")

@@ -1,0 +1,58 @@
+"""Outputs that appear whole or not at all, and replace nothing unasked."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from countwise.errors import InputError
+
+
+@contextmanager
+def staged(
+    folder: Path, names: Sequence[str], *, overwrite: bool, inputs: Sequence[Path] = ()
+) -> Iterator[Path]:
+    """Yield a scratch folder, and move the files `names` from it into `folder` on success.
+
+    Whatever would stop the move is raised on entry, before any work. Other files in `folder` are
+    left alone, and none of the `inputs` is ever replaced.
+    """
+    _check_targets(folder, names, overwrite, inputs)
+    # The nearest folder that exists is on the target's file system, so moves are atomic.
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    try:
+        scratch = tempfile.TemporaryDirectory(prefix=".countwise-", dir=nearest)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
+    with scratch as scratch_name:
+        staging = Path(scratch_name) / "output"
+        staging.mkdir()
+        yield staging
+        if not folder.exists():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            staging.rename(folder)
+            return
+        _check_targets(folder, names, overwrite, inputs)
+        for name in names:
+            (staging / name).replace(folder / name)
+
+
+@contextmanager
+def staged_file(path: Path, *, overwrite: bool, inputs: Sequence[Path] = ()) -> Iterator[Path]:
+    """Like `staged`, for one file."""
+    with staged(path.parent, [path.name], overwrite=overwrite, inputs=inputs) as scratch:
+        yield scratch / path.name
+
+
+def _check_targets(
+    folder: Path, names: Sequence[str], overwrite: bool, inputs: Sequence[Path]
+) -> None:
+    for target in (folder / name for name in names):
+        if not target.exists():
+            continue
+        if target.is_dir():
+            raise InputError(f"{target} is a folder, and a file was to be written there.")
+        if any(path.exists() and target.samefile(path) for path in inputs):
+            raise InputError(f"{target} is the input, which is never overwritten. Write elsewhere.")
+        if not overwrite:
+            raise InputError(f"{target} already exists. Write elsewhere, or ask to overwrite it.")

@@ -1,0 +1,74 @@
+"""Writing an h5ad whose new layers go to the file block by block."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+import anndata
+import h5py
+import numpy as np
+from anndata import AnnData
+from scipy import sparse
+
+from countwise.core.memory import size_text
+from countwise.core.streamed import Streamed
+from countwise.errors import InputError
+
+_CHUNK_ENTRIES = 2**18
+
+
+def write_h5ad(adata: AnnData, path: Path, layers: Mapping[str, Streamed]) -> None:
+    """Write `adata` with further `layers`, none of which is ever whole in memory."""
+    needed, free = (
+        sum(layer.n_bytes for layer in layers.values()),
+        shutil.disk_usage(path.parent).free,
+    )
+    if needed > free:
+        raise InputError(
+            f"The result would take {size_text(needed)}, and the disk has {size_text(free)} free. "
+            "Select genes, or write elsewhere."
+        )
+    with anndata.settings.override(allow_write_nullable_strings=True):
+        _plain_text_columns(adata)
+        adata.write_h5ad(path)
+    with h5py.File(path, "r+") as file:
+        for name, layer in layers.items():
+            (_write_sparse if layer.is_sparse else _write_dense)(file["layers"], name, layer)
+
+
+def _plain_text_columns(adata: AnnData) -> None:
+    """pandas 3's text would be stored in a newer encoding, which R's readers do not all know."""
+    frames = [adata.obs, adata.var, *([] if adata.raw is None else [adata.raw.var])]
+    for frame in frames:
+        frame.index = frame.index.astype(object)
+        for name, column in frame.items():
+            if column.dtype in ("str", "string") and not column.hasnans:
+                frame[name] = column.astype(object)
+
+
+def _write_dense(parent: h5py.Group, name: str, layer: Streamed) -> None:
+    dataset = parent.create_dataset(name, layer.shape, layer.dtype)
+    dataset.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
+    start = 0
+    for block in layer.blocks():
+        dataset[start : start + len(block)] = block
+        start += len(block)
+
+
+def _write_sparse(parent: h5py.Group, name: str, layer: Streamed) -> None:
+    group = parent.create_group(name)
+    group.attrs.update(
+        {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": layer.shape}
+    )
+    chunk = (int(np.clip(layer.n_bytes // 64, 1024, _CHUNK_ENTRIES)),)
+    data = group.create_dataset("data", (0,), layer.dtype, maxshape=(None,), chunks=chunk)
+    indices = group.create_dataset("indices", (0,), np.int32, maxshape=(None,), chunks=chunk)
+    indptr = [np.zeros(1, np.int64)]
+    for block in map(sparse.csr_matrix, layer.blocks()):
+        start = len(data)
+        for dataset, values in ((data, block.data), (indices, block.indices)):
+            dataset.resize((start + block.nnz,))
+            dataset[start:] = values
+        indptr.append(start + block.indptr[1:].astype(np.int64))
+    fits_32_bits = len(data) <= np.iinfo(np.int32).max
+    group["indptr"] = np.concatenate(indptr).astype(np.int32 if fits_32_bits else np.int64)

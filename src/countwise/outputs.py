@@ -1,0 +1,80 @@
+"""The files of a run."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from countwise.api import keys
+from countwise.api.fits import apply_method
+from countwise.api.markers import marker_table
+from countwise.api.transform import transformed_layer
+from countwise.io.write_h5ad import write_h5ad
+from countwise.io.write_table import write_table
+from countwise.pipeline.record import timed
+from countwise.report import write_report
+
+RESULT, CELLS, MARKERS, REPORT, RECORD = FILES = (
+    "result.h5ad",
+    "cells.csv",
+    "markers.csv",
+    "report.html",
+    "run.json",
+)
+
+_MARKERS_PER_CLUSTER = 200
+_MARKER_COLUMNS = [
+    *("group", "rank", "gene", "symbol", "auc", "log2_fold_change"),
+    *("detected_in", "detected_out", "p_value", "p_adjusted"),
+]
+
+
+def write_outputs(result: AnnData, folder: Path) -> None:
+    """Write the `FILES` for what `analyse` returned. The layer for plots is made on the way."""
+    record = result.uns[keys.RUN]
+    with timed(record["seconds"], "report", "Drawing the report"):
+        write_report(result, folder / REPORT)
+    with timed(record["seconds"], "write", "Writing"):
+        write_table(cell_table(result), folder / CELLS)
+        write_table(_top_markers(result), folder / MARKERS)
+        logs = apply_method(result, keys.PLOT_LAYER, None, None, 0, {})
+        write_h5ad(
+            result, folder / RESULT, {keys.PLOT_LAYER: transformed_layer(logs, result.n_vars)}
+        )
+    (folder / RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+
+
+def scanpy_lines(result: AnnData, path: Path) -> str:
+    """The code that carries on from the h5ad at `path` in scanpy."""
+    basis = "umap" if keys.UMAP in result.obsm else result.uns[keys.LATEST_EMBEDDING]
+    lines = [
+        "import scanpy as sc",
+        f"adata = sc.read_h5ad({str(path)!r})",
+        f"adata.layers['counts'], adata.X = adata.X.copy(), adata.layers[{keys.PLOT_LAYER!r}]",
+        f"sc.pl.embedding(adata, {basis!r}, color={keys.CLUSTER!r})",
+    ]
+    return "\n".join(lines)
+
+
+def cell_table(result: AnnData) -> pd.DataFrame:
+    """Every cell of the input, in its order: whether it was kept, why not, and its results."""
+    set_aside = result.uns[keys.QC]["set_aside"]
+    measures = [name for name in set_aside if name not in ("position", keys.QC_REASON)]
+    positions = np.delete(np.arange(result.n_obs + len(set_aside)), set_aside["position"])
+    kept = result.obs[[*measures, keys.CLUSTER]].assign(kept=True, position=positions)
+    if keys.UMAP in result.obsm:
+        kept[["umap_1", "umap_2"]] = result.obsm[keys.UMAP]
+    cells = pd.concat([kept, set_aside.assign(kept=False)]) if len(set_aside) else kept
+    cells = cells.sort_values("position").round({keys.MITO_PERCENT: 2})
+    results = [name for name in kept if name not in ("kept", "position")]
+    return (
+        cells.reindex(columns=["kept", keys.QC_REASON, *results]).rename_axis("cell").reset_index()
+    )
+
+
+def _top_markers(result: AnnData) -> pd.DataFrame:
+    if keys.MARKERS not in result.uns:
+        return pd.DataFrame(columns=_MARKER_COLUMNS)
+    return marker_table(result, n_genes=_MARKERS_PER_CLUSTER).query("auc > 0.5")

@@ -1,0 +1,1 @@
+"""The main job: every step from raw counts to markers, in order."""

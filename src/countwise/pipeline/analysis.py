@@ -1,0 +1,191 @@
+"""The steps of a run, in order."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+
+from countwise.api import keys
+from countwise.api.embed import DEFAULT_DIMS, embed
+from countwise.api.graph import cluster, neighbors, umap
+from countwise.api.markers import store_markers
+from countwise.api.qc import annotate_quality
+from countwise.api.source import labels_of
+from countwise.api.transform import transform
+from countwise.core import parallel
+from countwise.core.random import Rng, seed_of
+from countwise.errors import InputError, collecting_warnings, plural, warn
+from countwise.io.read import INPUT_KEY
+from countwise.methods.registry import DEFAULT_METHOD, get_method
+from countwise.pipeline import intake
+from countwise.pipeline.record import Record, checksum, timed
+from countwise.pipeline.settings import Settings
+
+_MIN_CELLS = 3
+_HEAVY_LOSS = 0.25
+_SAMPLE_COLUMNS = ("sample", "batch")
+
+
+def run(
+    adata: AnnData,
+    method: str = DEFAULT_METHOD,
+    *,
+    n_comps: int = DEFAULT_DIMS,
+    n_neighbors: int = 15,
+    resolution: float | None = None,
+    n_clusters: int | None = None,
+    layer: str | None = None,
+    sample: str | None = None,
+    qc: bool = True,
+    min_counts: float | None = None,
+    max_counts: float | None = None,
+    min_genes: float | None = None,
+    max_mito: float | None = None,
+    mito_genes: Sequence[str] | None = None,
+    umap: bool = True,
+    threads: int | None = None,
+    rng: Rng = 0,
+    **options: Any,
+) -> AnnData:
+    """Go from raw counts to an embedding, clusters, a UMAP and markers. `adata` is not changed.
+
+    Parameters
+    ----------
+    adata
+        Raw counts, in `X` or else in one layer or `raw`.
+    method, n_comps, **options
+        As for `embed`.
+    n_neighbors, resolution, n_clusters
+        As for `neighbors` and `cluster`. The resolution is 1 by default.
+    layer
+        The layer that holds the counts.
+    sample
+        The column of `obs` that names the samples, for the report. By default "sample" or "batch".
+    qc
+        Whether to set poor cells aside. Cells with no counts always are.
+    min_counts, max_counts, min_genes, max_mito, mito_genes
+        As for `qc`.
+    umap
+        Whether to compute a UMAP.
+    threads
+        By default every CPU that this process may use. The result does not depend on it.
+    rng
+        A seed or generator.
+
+    Returns
+    -------
+    The kept cells with all genes and annotations, counts in `X`, ``layers["logp1"]`` for plots,
+    and what each step writes. ``uns["qc"]["set_aside"]`` lists the other cells with the reasons,
+    and ``uns["countwise"]`` records the run.
+
+    Examples
+    --------
+    >>> import countwise as cw
+    >>> result = cw.run(cw.simulate.cell_types(300, 1000, n_types=3))
+    >>> result.obs["cluster"].cat.categories.tolist()
+    ['0', '1', '2']
+    """
+    settings = Settings(
+        *(method, options, n_comps, n_neighbors, resolution, n_clusters, layer, sample, qc),
+        *(min_counts, max_counts, min_genes, max_mito, mito_genes, umap, seed_of(rng)),
+    )
+    if not isinstance(adata, AnnData):
+        raise InputError(f"An AnnData is needed, not a {type(adata).__name__}. See cw.read.")
+    with parallel.threads(threads):
+        result = analyse(lambda: adata.to_memory(copy=True), settings)
+        transform(result, keys.PLOT_LAYER)
+    for message in result.uns[keys.RUN]["warnings"]:
+        warn(message)
+    return result
+
+
+def analyse(load: Callable[[], AnnData], settings: Settings) -> AnnData:
+    """Do all of `run` but the layer for plots.
+
+    It loads its own AnnData so that nobody else holds the matrix once cells are set aside.
+    """
+    with collecting_warnings() as warnings:
+        record = Record(asdict(settings) | {"threads": parallel.thread_count()}, warnings)
+        with timed(record.seconds, "read", "Reading"):
+            adata = load()
+        with timed(record.seconds, "qc", "Checking cells"):
+            adata = _take_in(adata, settings, record)
+            adata = _set_aside(adata, record)
+        _find_structure(adata, settings, record)
+        with timed(record.seconds, "markers", "Finding markers"):
+            if 1 < record.choices["n_clusters"] < adata.n_obs:
+                store_markers(adata, keys.CLUSTER, None, None, keys.MARKERS, settings.seed)
+            else:
+                warn("There are no clusters to compare, and so no markers.")
+    adata.uns[keys.RUN] = record.as_dict()
+    return adata
+
+
+def _take_in(adata: AnnData, settings: Settings, record: Record) -> AnnData:
+    place, source = intake.locate_counts(adata, settings.layer)
+    adata = intake.with_counts_in_x(adata, place, record.notes)
+    counts = source.counts
+    record.input = dict(adata.uns.pop(INPUT_KEY, {})) | {
+        "matrix": intake.place_name(place),
+        "n_cells": counts.n_cells,
+        "n_genes": counts.n_genes,
+        "n_other_features": adata.n_vars - counts.n_genes,
+        "total_counts": int(counts.margins.cell_totals.sum()),
+        "checksum": checksum(counts),
+    }
+    intake.make_names_unique(adata, record.notes)
+    sample = settings.sample or next((name for name in _SAMPLE_COLUMNS if name in adata.obs), None)
+    named = sample is not None and len(labels_of(adata, sample, "sample").categories) > 0
+    renamed = intake.make_room(adata, record.notes, f"X_{settings.method}")
+    if sample is not None and named:
+        record.choices["sample"] = renamed.get(sample, sample)
+    annotate_quality(adata, source, settings.thresholds, settings.mito_genes, adapt=settings.qc)
+    return adata
+
+
+def _set_aside(adata: AnnData, record: Record) -> AnnData:
+    failed = (adata.obs[keys.QC_REASON] != "").to_numpy()
+    measures = [keys.TOTAL_COUNTS, keys.GENES_DETECTED, keys.MITO_PERCENT, keys.QC_REASON]
+    set_aside = adata.obs.loc[failed, [name for name in measures if name in adata.obs]]
+    set_aside = set_aside.astype({keys.QC_REASON: object}).assign(position=np.flatnonzero(failed))
+    if (n_kept := adata.n_obs - len(set_aside)) < _MIN_CELLS:
+        raise InputError(
+            f"Only {n_kept} of {plural(adata.n_obs, 'cell')} would be kept, and a run needs "
+            f"{_MIN_CELLS}. Check the input and the quality thresholds."
+        )
+    if failed.mean() > _HEAVY_LOSS:
+        warn(f"{failed.mean():.0%} of the cells were set aside. Check the quality thresholds.")
+    adata.uns[keys.QC]["set_aside"] = set_aside
+    del adata.obs[keys.QC_REASON]
+    return adata[~failed].copy() if failed.any() else adata
+
+
+def _find_structure(adata: AnnData, settings: Settings, record: Record) -> None:
+    method, seed = get_method(settings.method), settings.seed
+    with timed(record.seconds, "embed", "Embedding"):
+        embed(adata, method.name, n_comps=settings.n_comps, rng=seed, **settings.options)
+    with timed(record.seconds, "neighbors", "Finding neighbours"):
+        neighbors(adata, n_neighbors=settings.n_neighbors, rng=seed)
+    with timed(record.seconds, "cluster", "Clustering"):
+        resolution = settings.resolution or 1.0
+        cluster(adata, resolution=resolution, n_clusters=settings.n_clusters, rng=seed)
+    if settings.umap:
+        with timed(record.seconds, "umap", "Laying out the UMAP"):
+            umap(adata, rng=seed)
+    graph = adata.uns[keys.NEIGHBORS]["params"]
+    record.choices |= {
+        "method": method.name,
+        "method_description": method.description,
+        "method_citation": method.citation,
+        "method_options": adata.uns["pca"]["params"]["options"],
+        "embedding": "principal components",
+        "n_genes_used": int(adata.var[keys.SELECTED_GENES].sum()),
+        "dims": adata.obsm[graph["use_rep"]].shape[1],
+        "n_neighbors": graph["n_neighbors"],
+        "exact_neighbors": graph["exact"],
+        "clustering": "leiden",
+        "resolution": adata.uns[keys.CLUSTER]["params"]["resolution"],
+        "n_clusters": len(adata.obs[keys.CLUSTER].cat.categories),
+    }

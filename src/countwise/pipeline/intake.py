@@ -1,0 +1,125 @@
+"""Readying the user's AnnData for a run: counts in `X`, unique names, and room for the results."""
+
+from collections.abc import MutableMapping
+from typing import Any
+
+from anndata import AnnData
+from anndata.utils import make_index_unique
+
+from countwise.api import keys
+from countwise.api.source import RAW, Source, counts_of, matrix_name, places_with_counts
+from countwise.core.validate import NotCountsError
+from countwise.errors import plural, some, warn
+
+_RESULT_KEYS = {
+    "obs": [
+        keys.CLUSTER,
+        keys.TOTAL_COUNTS,
+        keys.GENES_DETECTED,
+        keys.MITO_PERCENT,
+        keys.QC_REASON,
+    ],
+    "var": [keys.SELECTED_GENES],
+    "layers": [keys.PLOT_LAYER],
+    # scanpy prefers "pca" and "umap" to our keys.
+    "obsm": [keys.PCA, keys.UMAP, "pca", "umap"],
+    "varm": ["PCs"],
+    "obsp": ["connectivities", "distances"],
+    "uns": [
+        *(keys.CLUSTER, keys.MARKERS, keys.NEIGHBORS, keys.QC, keys.RUN),
+        *("pca", "umap", "log1p", f"dendrogram_{keys.CLUSTER}"),
+    ],
+}
+
+
+def locate_counts(adata: AnnData, layer: str | None) -> tuple[str | None, Source]:
+    """Where the counts are (a layer, `RAW`, or None for `X`), and the counts, empty cells and all.
+
+    If `X` does not hold counts and exactly one other place does, that is used.
+    """
+    try:
+        return layer, counts_of(adata, layer, allow_empty=True)
+    except NotCountsError:
+        places = places_with_counts(adata)
+        if layer is not None or len(places) != 1:
+            raise
+    if places == [RAW]:
+        return RAW, counts_of(_from_raw(adata), allow_empty=True)
+    return places[0], counts_of(adata, places[0], allow_empty=True)
+
+
+def place_name(place: str | None) -> str:
+    return RAW if place == RAW else matrix_name(place)
+
+
+def with_counts_in_x(adata: AnnData, place: str | None, notes: list[str]) -> AnnData:
+    """Bring the counts from `place` to `X`, keeping what was there where its shape allows."""
+    if place is None:
+        return adata
+    if place == RAW:
+        notes.append(
+            "X does not hold counts, so those in raw.X were used. The result has raw's genes, "
+            "and neither the input's X nor its layers."
+        )
+        return _from_raw(adata)
+    note = f"The counts were taken from {matrix_name(place)}."
+    if adata.X is not None:
+        kept_as = _free_name("X", adata.layers)
+        adata.layers[kept_as] = adata.X
+        note += f" The input's X is now {matrix_name(kept_as)}."
+    adata.X = None  # Else anndata would copy the counts into the old matrix.
+    adata.X = adata.layers[place]
+    del adata.layers[place]
+    notes.append(note)
+    return adata
+
+
+def make_names_unique(adata: AnnData, notes: list[str]) -> None:
+    """Number the repeats of a name, as scanpy's functions look genes and cells up by name."""
+    if repeats := int(adata.var_names.duplicated().sum()):
+        if "symbol" not in adata.var:
+            adata.var[_free_name("name", adata.var)] = adata.var_names
+        adata.var_names = make_index_unique(adata.var_names.astype(object)).rename(None)
+        notes.append(f"{plural(repeats, 'repeated gene name')} got a number; none was merged.")
+    if repeats := int(adata.obs_names.duplicated().sum()):
+        adata.obs_names = make_index_unique(adata.obs_names.astype(object)).rename(None)
+        warn(f"{plural(repeats, 'repeated cell name')} got a number. Are these several samples?")
+
+
+def make_room(adata: AnnData, notes: list[str], embedding: str) -> dict[str, str]:
+    """Rename the user's entries that a run would overwrite, or that would pass for its own.
+
+    Returns the new name of each renamed column of `obs`.
+    """
+    renamed: dict[str, dict[str, str]] = {}
+    for slot, names in _RESULT_KEYS.items():
+        entries = getattr(adata, slot)
+        for name in [*names, embedding] if slot == "obsm" else names:
+            if name in entries:
+                new_name = renamed.setdefault(slot, {})[name] = _free_name(name, entries)
+                entries[new_name] = entries[name]
+                del entries[name]
+    _follow_renames(adata.uns, renamed)
+    if listed := [f"{slot}.{name}" for slot, names in renamed.items() for name in names]:
+        notes.append(f"The input's {some(listed)} are kept under names that end in _input.")
+    return renamed.get("obs", {})
+
+
+def _follow_renames(uns: MutableMapping[str, Any], renamed: dict[str, dict[str, str]]) -> None:
+    """Keep scanpy's references between entries true."""
+    for name, new_name in renamed.get("obs", {}).items():
+        if f"{name}_colors" in uns:
+            uns[f"{new_name}_colors"] = uns.pop(f"{name}_colors")
+    if graph := renamed.get("uns", {}).get(keys.NEIGHBORS):
+        matrices = {f"{name}_key": new_name for name, new_name in renamed.get("obsp", {}).items()}
+        uns[graph] = {**uns[graph], **matrices}
+
+
+def _free_name(name: str, taken: Any) -> str:
+    name += "_input"
+    return _free_name(name, taken) if name in taken else name
+
+
+def _from_raw(adata: AnnData) -> AnnData:
+    per_cell = {slot: dict(getattr(adata, slot)) for slot in ("obsm", "obsp", "uns")}
+    return AnnData(adata.raw.X, obs=adata.obs, var=adata.raw.var, **per_cell)

@@ -1,0 +1,58 @@
+"""The record of a run: what went in, what was chosen and how long it took. It becomes run.json."""
+
+import hashlib
+import platform
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from countwise.core import progress
+from countwise.core.cell_keys import cell_keys
+from countwise.core.counts import Counts
+
+FORMAT_VERSION = 1
+
+_PACKAGES = ("countwise", "anndata", "numba", "numpy", "pandas", "scipy")
+
+
+@dataclass
+class Record:
+    """Warnings are for what may make the result wrong; notes say what was done unasked."""
+
+    parameters: dict[str, Any]
+    warnings: list[str]
+    notes: list[str] = field(default_factory=list)
+    input: dict[str, Any] = field(default_factory=dict)
+    choices: dict[str, Any] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Plain values that JSON and h5ad both hold."""
+        versions = {name: version(name) for name in _PACKAGES}
+        versions["python"] = platform.python_version()
+        return _plain({"format_version": FORMAT_VERSION, "versions": versions, **vars(self)})
+
+
+@contextmanager
+def timed(seconds: dict[str, float], step: str, activity: str) -> Iterator[None]:
+    """Announce a step, and note its duration in `seconds`."""
+    progress.announce(activity)
+    start = time.perf_counter()
+    yield
+    seconds[step] = round(time.perf_counter() - start, 3)
+
+
+def checksum(counts: Counts) -> str:
+    """A digest of the counts that is the same whichever format or types held them."""
+    return hashlib.sha256(cell_keys(counts, 0).astype("<u8").tobytes()).hexdigest()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return np.asarray(value).tolist() if np.ndim(value) or isinstance(value, np.generic) else value

@@ -1,0 +1,52 @@
+"""Everything that can be asked of a run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from countwise.api.embed import DEFAULT_DIMS
+from countwise.core.options import positive, whole
+from countwise.core.random import seed_of
+from countwise.errors import InputError
+from countwise.methods.registry import DEFAULT_METHOD, get_method
+from countwise.steps.qc import Thresholds
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Checked when made, so that a mistake costs no work. `countwise.run` explains each."""
+
+    method: str = DEFAULT_METHOD
+    options: Mapping[str, Any] = field(default_factory=dict)
+    n_comps: int = DEFAULT_DIMS
+    n_neighbors: int = 15
+    resolution: float | None = None
+    n_clusters: int | None = None
+    layer: str | None = None
+    sample: str | None = None
+    qc: bool = True
+    min_counts: float | None = None
+    max_counts: float | None = None
+    min_genes: float | None = None
+    max_mito: float | None = None
+    mito_genes: Sequence[str] | None = None
+    umap: bool = True
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        get_method(self.method).resolve(self.options)
+        whole("The number of dimensions", self.n_comps)
+        whole("The number of neighbours", self.n_neighbors, least=2)
+        seed_of(self.seed)
+        if self.resolution is not None:
+            positive("The resolution", self.resolution)
+        if self.n_clusters is not None:
+            whole("The number of clusters", self.n_clusters)
+            if self.resolution is not None:
+                raise InputError("Give a resolution or a number of clusters, not both.")
+        if self.thresholds.given() and not self.qc:
+            raise InputError("Quality thresholds were given, but quality control is off.")
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return Thresholds(self.min_counts, self.max_counts, self.min_genes, self.max_mito)
