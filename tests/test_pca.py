@@ -1,0 +1,109 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+import countwise as cw
+
+from helpers import annotated, count_matrices, gamma_poisson, shared_file, transformed
+
+
+def assert_matches_svd(adata, method, n_comps, **options):
+    values = transformed(adata, method, **options)
+    values -= values.mean(axis=0)
+    eigenvalues, left = np.linalg.eigh(values @ values.T)
+    variance, left = eigenvalues[::-1] / (len(values) - 1), left[:, ::-1]
+    cw.embed(adata, method, n_comps=n_comps, **options)
+    scores, loadings = adata.obsm["X_pca"], adata.varm["PCs"].astype(np.float64)
+
+    assert_allclose(loadings.T @ loadings, np.eye(n_comps), atol=1e-4)
+    assert_allclose(scores, values @ loadings, atol=1e-3 * np.sqrt(variance[0]))
+    captured = (values @ loadings).var(axis=0, ddof=1)
+    assert captured.sum() > 0.999 * variance[:n_comps].sum()
+    assert_allclose(adata.uns["pca"]["variance_ratio"], captured / variance.sum(), 1e-3, 1e-7)
+    gaps = -np.diff(variance[: n_comps + 1]) / variance[:n_comps]
+    separated = np.flatnonzero(np.minimum(gaps, np.append(1, gaps[:-1])) > 0.05)
+    for component in separated:
+        assert abs(np.corrcoef(scores[:, component], left[:, component])[0, 1]) > 0.999
+    return len(separated)
+
+
+@pytest.mark.parametrize("method", ["logp1", "pearson_analytic", "logp1_zscore", "raw_counts"])
+@pytest.mark.parametrize("n_comps", [5, 50, 150])
+def test_matches_a_dense_svd(method, n_comps):
+    assert assert_matches_svd(cw.simulate.cell_types(700, 2500), method, n_comps) >= 3
+
+
+def test_matches_a_dense_svd_on_pure_noise():
+    assert_matches_svd(annotated(gamma_poisson(900, 3000, spread=0)), "pearson_analytic", 50)
+
+
+@pytest.mark.parametrize("method", ["logp1", "pearson_analytic"])
+@pytest.mark.parametrize("name", ["rna_mix", "baron_mouse"])
+def test_matches_a_dense_svd_on_real_data(method, name):
+    assert assert_matches_svd(cw.read(shared_file(f"data/{name}.h5ad")), method, 50) >= 3
+
+
+@pytest.mark.parametrize("shape", [(20, 3000), (500, 65), (500, 30)])
+def test_all_the_components_of_a_thin_matrix(shape):
+    assert_matches_svd(annotated(gamma_poisson(*shape, level=2)), "logp1", min(shape) - 1)
+
+
+@given(count_matrices(min_cells=2))
+def test_all_components_keep_the_distances(counts):
+    values, adata = transformed(counts, "logp1"), annotated(counts)
+    assume(np.ptp(values, axis=0).max() > 1e-3)
+    cw.embed(adata, n_comps=min(len(counts) - 1, counts.shape[1]))
+    centred, scores = values - values.mean(axis=0), adata.obsm["X_pca"]
+    assert_allclose(scores @ scores.T, centred @ centred.T, atol=1e-3)
+
+
+def test_data_of_low_rank_give_empty_components():
+    adata = annotated(gamma_poisson(3, 400)[np.arange(300) % 3])
+    cw.embed(adata, n_comps=10)
+    assert_allclose(adata.uns["pca"]["variance_ratio"].cumsum()[1:], 1, atol=1e-5)
+
+
+def test_too_many_components_are_capped_with_a_warning():
+    adata = annotated(gamma_poisson(20, 100))
+    with pytest.warns(cw.CountwiseWarning, match="allow only 19 dimensions") as caught:
+        cw.embed(adata)
+    assert adata.obsm["X_pca"].shape == (20, 19)
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("method", ["logp1", "pearson_analytic", "pearson_clip_zscore"])
+def test_identical_cells_are_refused(method):
+    with pytest.raises(cw.InputError, match="No gene varies"):
+        cw.embed(annotated(gamma_poisson(1, 50).repeat(30, axis=0)), method, n_comps=2)
+
+
+def test_keys_masks_and_copies():
+    adata = annotated(gamma_poisson(100, 60))
+    adata.layers["counts"], adata.X = adata.X, np.log1p(adata.X)
+    adata.var["wanted"] = np.arange(60) % 2 == 0
+    copy = cw.embed(adata, n_comps=5, layer="counts", mask_var="wanted", key_added="k", copy=True)
+    assert not adata.obsm
+    assert copy.obsm["k"].shape == (100, 5)
+    assert (copy.varm["k"].any(axis=1) == adata.var["wanted"]).all()
+    assert (copy.var["highly_variable"] == adata.var["wanted"]).all()
+    cw.neighbors(copy)
+    assert copy.uns["neighbors"]["params"]["use_rep"] == "k"
+    with pytest.raises(cw.InputError, match="There are counts in 'counts'"):
+        cw.embed(adata)
+
+
+def test_residuals_are_never_dense():
+    counts = sparse.random(20_000, 5000, 0.004, "csr", random_state=np.random.default_rng(0))
+    counts.data = np.ceil(5 * counts.data)
+    adata = annotated(counts)
+    cw.embed(adata[:100].copy(), "pearson_analytic", n_comps=5)
+    tracemalloc.start()
+    with cw.threads(2):
+        cw.embed(adata, "pearson_analytic", n_comps=5)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.2 * 4 * adata.n_obs * adata.n_vars
