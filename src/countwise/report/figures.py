@@ -1,0 +1,68 @@
+"""The figures of `countwise.pl`, as SVG to be placed in the page.
+
+To add one, give it a name in `draw_figures` and call the `figure` macro with that name in a
+template. The macro leaves out a figure that was not drawn, along with its caption.
+"""
+
+import io
+import re
+import warnings
+from dataclasses import dataclass
+
+import matplotlib as mpl
+import pandas as pd
+from anndata import AnnData
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from countwise import pl
+from countwise.api import keys
+from countwise.pl import lookup
+
+_DOT_PLOT_COLUMNS = 60
+_PIXELS_PER_INCH = 100
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An SVG element and its natural width in pixels."""
+
+    svg: Markup
+    width: int
+
+
+def draw_figures(adata: AnnData, markers: pd.DataFrame, sample: str | None) -> dict[str, Picture]:
+    """Draw the figures that apply to this result."""
+    with mpl.rc_context(), warnings.catch_warnings():
+        # The page should look the same whatever style its author's notebook has set.
+        mpl.rcdefaults()
+        mpl.rcParams["svg.fonttype"] = "none"
+        # The browser draws the text, and has the letters that matplotlib's font lacks.
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
+
+        figures = {
+            "qc": pl.qc(adata),
+            "map": pl.embedding(adata),
+            "depth": pl.cluster_depth(adata),
+        }
+        if not markers.empty:
+            n_genes = min(5, max(1, _DOT_PLOT_COLUMNS // markers["group"].nunique()))
+            figures["dots"] = pl.marker_dots(adata, n_genes=max(n_genes, markers["rank"].min()))
+        if sample is not None:
+            figures["samples"] = pl.cluster_samples(adata, sample)
+        if lookup.embedding_used(adata) == keys.PCA:
+            figures["variance"] = pl.variance(adata)
+        return {name: _picture(figure, name) for name, figure in figures.items()}
+
+
+def _picture(figure: Figure, name: str) -> Picture:
+    text = io.StringIO()
+    # A fixed salt repeats the IDs from run to run, and one per figure keeps them apart.
+    with mpl.rc_context({"svg.hashsalt": name}):
+        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(text, format="svg", dpi=150, metadata=no_metadata)
+    svg = "<svg" + text.getvalue().partition("<svg")[2]
+    # Inside a page, the style sheet would apply to everything and the groups' IDs would repeat.
+    svg = re.sub(r"<style.*?</style>", "", svg, count=1)
+    svg = re.sub(r'<g id="[^"]*"', "<g", svg)
+    return Picture(Markup(svg), round(_PIXELS_PER_INCH * figure.get_figwidth()))

@@ -1,0 +1,101 @@
+"""The methods paragraph and its references, written from the record of the run."""
+
+from dataclasses import dataclass
+
+from anndata import AnnData
+
+from countwise.api import keys
+from countwise.errors import plural
+from countwise.report.overview import rules
+
+_REFERENCES = {
+    "leiden": "Traag, Waltman and van Eck (2019). From Louvain to Leiden: guaranteeing "
+    "well-connected communities. Scientific Reports 9, 5233",
+    "umap": "McInnes, Healy and Melville (2018). UMAP: Uniform Manifold Approximation and "
+    "Projection for dimension reduction. arXiv:1802.03426",
+    "strata": "van Elteren (1960). On the combination of independent two-sample tests of "
+    "Wilcoxon. Bulletin of the International Statistical Institute 37, 351-361",
+    "fdr": "Benjamini and Hochberg (1995). Controlling the false discovery rate: a practical and "
+    "powerful approach to multiple testing. Journal of the Royal Statistical Society B 57, 289-300",
+}
+
+_LOW_BOUND = "for counts and genes, on a log scale and at most a fifth of the median"
+_BOUNDS = {
+    "min_counts": _LOW_BOUND,
+    "min_genes": _LOW_BOUND,
+    "max_mito": "for the mitochondrial share, at least 10%",
+}
+
+
+@dataclass(frozen=True)
+class Methods:
+    """A paragraph whose bracketed numbers point into `references`."""
+
+    paragraph: str
+    references: list[str]
+    versions: dict[str, str]
+
+
+def describe_methods(adata: AnnData) -> Methods:
+    """Say what was done, in words that can go into a paper."""
+    record = adata.uns[keys.RUN]
+    choices = record["choices"]
+    references: list[str] = []
+
+    def cite(reference: str | None) -> str:
+        if not reference:
+            return ""
+        references.append(reference.rstrip("."))
+        return f" [{len(references)}]"
+
+    algorithm = choices["clustering"]
+    search = "exact" if choices["exact_neighbors"] else "approximate"
+    sentences = [
+        f"Counts were analysed with countwise {record['versions']['countwise']} "
+        f"(random seed {record['parameters']['seed']}).",
+        *_quality_control(adata),
+        f"Expression was represented by {choices['method_description']}"
+        f"{cite(choices.get('method_citation'))}, and {plural(choices['n_genes_used'], 'gene')} "
+        f"were reduced to {choices['dims']} {choices['embedding']}.",
+        f"A graph of each cell's {choices['n_neighbors']} nearest neighbours ({search} search) was "
+        f"divided into {plural(choices['n_clusters'], 'cluster')} with the "
+        f"{algorithm.capitalize()} algorithm{cite(_REFERENCES.get(algorithm))} at resolution "
+        f"{choices['resolution']:.3g}.",
+    ]
+    if keys.UMAP in adata.obsm:
+        sentences.append(f"Cells were displayed with UMAP{cite(_REFERENCES['umap'])}.")
+    if keys.MARKERS in adata.uns:
+        sentences.append(
+            "Each cluster was compared with all other cells by tie-corrected rank-sum tests, on "
+            f"counts subsampled to equal depth within depth strata{cite(_REFERENCES['strata'])}. "
+            f"P-values were adjusted by the Benjamini-Hochberg method{cite(_REFERENCES['fdr'])}, "
+            "and genes were ranked by the area under the ROC curve (AUC)."
+        )
+    return Methods(" ".join(sentences), references, dict(record["versions"]))
+
+
+def _quality_control(adata: AnnData) -> list[str]:
+    record = adata.uns[keys.RUN]
+    n_read = record["input"]["n_cells"]
+    kept = f"leaving {n_read - len(adata.uns[keys.QC]['set_aside']):,} of {plural(n_read, 'cell')}"
+    applied = rules(adata)
+    if not applied:
+        return [f"No quality thresholds were applied; only empty cells were removed, {kept}."]
+
+    by_hand = [name for name in applied if record["parameters"].get(name) is not None]
+    mixed = 0 < len(by_hand) < len(applied)
+    phrases = [
+        rule.lower() + (" (set by the analyst)" if mixed and name in by_hand else "")
+        for name, rule in applied.items()
+    ]
+    listed = " or ".join(filter(None, [", ".join(phrases[:-1]), phrases[-1]]))
+    if len(by_hand) == len(applied):
+        origin = "The analyst set these thresholds."
+    else:
+        adapted = applied.keys() - by_hand
+        bounds = dict.fromkeys(bound for name, bound in _BOUNDS.items() if name in adapted)
+        origin = (
+            f"{'The other' if mixed else 'These'} thresholds were three scaled median absolute "
+            f"deviations from the median ({'; '.join(bounds)})."
+        )
+    return [f"Cells with {listed} were removed, {kept}.", origin]

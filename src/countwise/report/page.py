@@ -1,0 +1,94 @@
+"""Put the parts of the report together."""
+
+import os
+from importlib import resources
+from pathlib import Path
+
+import jinja2
+from anndata import AnnData
+
+from countwise.api import keys
+from countwise.errors import InputError, plural
+from countwise.report.clusters import describe_clusters, shown_markers
+from countwise.report.explorer import explorer_data
+from countwise.report.figures import draw_figures
+from countwise.report.methods import describe_methods
+from countwise.report.overview import describe_input
+
+
+def write_report(adata: AnnData, path: str | os.PathLike[str]) -> None:
+    """Write the report on a result as one HTML file, which needs no network.
+
+    Parameters
+    ----------
+    adata
+        A result of `run`, fresh or read back from ``result.h5ad``.
+    path
+        The file to write. One that exists is replaced.
+    """
+    Path(path).write_text(render_report(adata), encoding="utf-8", errors="replace")
+
+
+def render_report(adata: AnnData) -> str:
+    """Make the report on a result.
+
+    The page holds cell names, the categorical columns of ``obs`` and the expression of the top
+    markers. Of the input's path it holds only the file name.
+
+    Parameters
+    ----------
+    adata
+        A result of `run`, fresh or read back from ``result.h5ad``.
+
+    Returns
+    -------
+    The text of the HTML page.
+    """
+    if keys.RUN not in adata.uns:
+        raise InputError(
+            f"There is no record of a run in uns[{keys.RUN!r}] to report on. "
+            "Pass the AnnData that cw.run(adata) returns."
+        )
+    record = adata.uns[keys.RUN]
+    sample = record["choices"].get("sample")
+    markers = shown_markers(adata)
+    page = _environment().get_template("report.html")
+    return page.render(
+        version=record["versions"]["countwise"],
+        warnings=list(record["warnings"]),
+        notes=list(record["notes"]),
+        overview=describe_input(adata),
+        sample=sample,
+        clusters=describe_clusters(adata, markers, sample),
+        explorer=explorer_data(adata, markers, sample),
+        figures=draw_figures(adata, markers, sample),
+        methods=describe_methods(adata),
+    )
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("countwise.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": "{:,.0f}".format, "percent": _percent, "plural": plural}
+    environment.globals["packaged"] = _packaged
+    return environment
+
+
+def _packaged(package: str, path: str) -> str:
+    return (resources.files(package) / path).read_text(encoding="utf-8")
+
+
+def _percent(share: float) -> str:
+    """Round a share, but never to none or all.
+
+    >>> [_percent(share) for share in (0, 0.001, 0.5, 0.999, 1)]
+    ['0%', '<1%', '50%', '>99%', '100%']
+    """
+    if 0 < share < 0.01:
+        return "<1%"
+    return ">99%" if 0.99 < share < 1 else f"{share:.0%}"
