@@ -4,18 +4,23 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from countwise.api.source import counts_of
+from countwise.api.genes import expression_features
+from countwise.api.source import validated
+from countwise.core.block import Block
 
 
 def log_expression(
     adata: AnnData, positions: np.ndarray, layer: str | None = None
 ) -> sparse.csc_matrix:
     """`log1p(count / size factor)` of the genes at `positions`, from the counts, as `float32`."""
-    totals = counts_of(adata, layer, allow_empty=True).counts.margins.cell_totals
-    matrix = adata.X if layer is None else adata.layers[layer]
-    values = sparse.csc_matrix(matrix[:, np.asarray(positions, int)], dtype=np.float32)
-    values.sum_duplicates()
-    values.eliminate_zeros()
+    counts = validated(adata, layer)
+    totals = counts.select(genes=expression_features(adata.var)).margins.cell_totals
     per_count = totals.mean() / np.maximum(totals, 1)
-    values.data = np.log1p(values.data * per_count[values.indices]).astype(np.float32)
-    return values
+    genes, order = np.unique(np.asarray(positions, int), return_inverse=True)
+
+    def logs(block: Block) -> sparse.csr_matrix:
+        scaled = block.data * per_count[block.cells][block.entry_rows()]
+        return block.to_csr(np.log1p(scaled).astype(np.float32))
+
+    blocks = list(counts.select(genes=genes).map(logs, "Fetching genes"))
+    return sparse.vstack(blocks, format="csc")[:, order]

@@ -32,7 +32,7 @@ def counts_of(adata: AnnData, layer: str | None = None, *, allow_empty: bool = F
         raise InputError(f"An AnnData is needed, not a {type(adata).__name__}. See cw.read.")
     _refuse_transposed(adata)
     try:
-        counts = _validated(adata, layer)
+        counts = validated(adata, layer)
     except NotCountsError as error:
         if places := places_with_counts(adata):
             how = "`adata.raw.to_adata()`" if places == [RAW] else "it as the layer"
@@ -97,7 +97,8 @@ def gene_mask(adata: AnnData, mask_var: str | Iterable[Any] | None) -> np.ndarra
     return items
 
 
-def _validated(adata: AnnData, layer: str | None) -> Counts:
+def validated(adata: AnnData, layer: str | None) -> Counts:
+    """`X` or a layer as Counts, with every feature."""
     if layer is not None and layer not in adata.layers:
         raise InputError(
             f"There is no layer {layer!r}. The layers are: {some(layer_names(adata))}."

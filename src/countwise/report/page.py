@@ -9,6 +9,7 @@ from anndata import AnnData
 
 from countwise.api import keys
 from countwise.errors import InputError, plural
+from countwise.io.atomic import staged_file
 from countwise.report.clusters import describe_clusters, shown_markers
 from countwise.report.explorer import explorer_data
 from countwise.report.figures import draw_figures
@@ -16,7 +17,7 @@ from countwise.report.methods import describe_methods
 from countwise.report.overview import describe_input
 
 
-def write_report(adata: AnnData, path: str | os.PathLike[str]) -> None:
+def write_report(adata: AnnData, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Write the report on a result as one HTML file, which needs no network.
 
     Parameters
@@ -24,9 +25,12 @@ def write_report(adata: AnnData, path: str | os.PathLike[str]) -> None:
     adata
         A result of `run`, fresh or read back from ``result.h5ad``.
     path
-        The file to write. One that exists is replaced.
+        The file to write.
+    overwrite
+        Whether to replace a file that exists.
     """
-    Path(path).write_text(render_report(adata), encoding="utf-8", errors="replace")
+    with staged_file(Path(path), overwrite=overwrite) as scratch:
+        scratch.write_text(render_report(adata), encoding="utf-8", errors="replace")
 
 
 def render_report(adata: AnnData) -> str:

@@ -1,0 +1,96 @@
+"""A growing orthonormal basis, for block Lanczos iteration with full reorthogonalisation."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from countwise.core.parallel import for_each, ordered_map, pieces
+
+_ROWS_PER_PIECE = 2048
+
+
+class Subspace:
+    """Single-precision vectors, and a symmetric matrix as seen from within their span (`gram`).
+
+    Call `extend` and `record` in turn. Products are threaded over fixed pieces of rows.
+    """
+
+    def __init__(self, length: int, rng: np.random.Generator) -> None:
+        self._rng = rng
+        self._pieces = pieces(length, _ROWS_PER_PIECE)
+        self._panels: list[np.ndarray] = []
+        self.gram = np.empty((0, 0))
+
+    @property
+    def size(self) -> int:
+        return sum(panel.shape[1] for panel in self._panels)
+
+    def extend(self, candidates: np.ndarray) -> np.ndarray:
+        """Add as many orthonormal vectors as there are candidates, and return them.
+
+        Candidates that are not independent, as on data of low rank, give way to random vectors.
+        """
+        vectors = np.array(candidates, np.float32, order="C")
+        self._orthonormalise(vectors)
+        while True:
+            self._remove(self._panels, vectors)
+            # Only a projection that took little away leaves errors as small as rounding.
+            if self._orthonormalise(vectors) > 0.25:
+                self._panels.append(vectors)
+                return vectors
+
+    def record(self, product: np.ndarray) -> np.ndarray:
+        """Take in the matrix times the newest vectors; return the candidates for the next ones."""
+        outside = product.astype(np.float32)
+        # The product of any earlier panel lies in the span of its neighbours.
+        near = self._remove(self._panels[-2:], outside)
+        column = np.vstack([np.zeros((self.size - len(near), near.shape[1])), near])
+        self.gram = np.block([[self.gram, column[: len(self.gram)]], [column.T]])
+        return outside
+
+    def combine(self, coordinates: np.ndarray) -> np.ndarray:
+        """The vectors that have these coordinates in the span."""
+        parts = ordered_map(lambda rows: _combine(self._panels, rows, coordinates), self._pieces)
+        return np.vstack(list(parts))
+
+    def _remove(self, panels: list[np.ndarray], vectors: np.ndarray) -> np.ndarray:
+        """Project some panels out of `vectors`, in place, and return the coordinates removed."""
+        if not panels:
+            return np.empty((0, vectors.shape[1]))
+        coordinates = self._sum(lambda rows: np.vstack([p[rows].T @ vectors[rows] for p in panels]))
+
+        def subtract(rows: slice) -> None:
+            vectors[rows] -= _combine(panels, rows, coordinates)
+
+        for_each(subtract, self._pieces)
+        return coordinates
+
+    def _orthonormalise(self, vectors: np.ndarray) -> float:
+        """In place. Returns the least squared length that the vectors had along any axis."""
+
+        def overlaps(rows: slice) -> np.ndarray:
+            precise = vectors[rows].astype(np.float64)
+            return precise.T @ precise
+
+        def rescale(rows: slice) -> None:
+            vectors[rows] = vectors[rows] @ to_unit
+
+        lengths, axes = np.linalg.eigh(self._sum(overlaps))
+        lost = lengths <= max(1e-13 * lengths[-1], 1e-30)
+        to_unit = (axes / np.sqrt(np.where(lost, 1, lengths))).astype(np.float32)
+        for_each(rescale, self._pieces)
+        noise = self._rng.standard_normal((len(vectors), lost.sum()))
+        vectors[:, lost] = noise / np.sqrt(len(vectors))
+        return float(lengths[0])
+
+    def _sum(self, function: Callable[[slice], np.ndarray]) -> np.ndarray:
+        return np.sum(list(ordered_map(function, self._pieces)), axis=0, dtype=np.float64)
+
+
+def _combine(panels: list[np.ndarray], rows: slice, coordinates: np.ndarray) -> np.ndarray:
+    starts = np.cumsum([panel.shape[1] for panel in panels[:-1]], dtype=int)
+    parts = np.split(coordinates.astype(np.float32), starts)
+    total = panels[0][rows] @ parts[0]
+    for panel, part in zip(panels[1:], parts[1:], strict=True):
+        total += panel[rows] @ part
+    return total
