@@ -1,7 +1,6 @@
 """The neighbour graph of an AnnData, and the clusters and UMAP that come from it."""
 
 from collections.abc import Mapping
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from countwise.api import keys
+from countwise.core.options import storage_key, whole, within
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError, plural, warn
 from countwise.steps.graph import connectivities, distance_graph
@@ -69,8 +69,9 @@ def neighbors(
     ['0', '0', '0', '1', '1', '1']
     """
     seed = seed_of(rng)
-    _check_whole("n_neighbors", n_neighbors, least=2)
-    _check_key(key_added)
+    whole("n_neighbors", n_neighbors, least=2)
+    if key_added is not None:
+        storage_key(key_added)
     if exact not in (None, True, False):
         raise InputError(f"exact must be True, False or None, not {exact!r}.")
     if adata.n_obs < _MIN_CELLS:
@@ -139,10 +140,10 @@ def cluster(
         Annotate and return a copy.
     """
     seed = seed_of(rng)
-    _check_key(key_added)
-    _check_range("resolution", resolution, 0, 1e15)
+    storage_key(key_added)
+    within("resolution", resolution, 0, 1e15)
     if n_clusters is not None:
-        _check_whole("n_clusters", n_clusters, least=1)
+        whole("n_clusters", n_clusters)
         if resolution != 1.0:
             raise InputError("Give either resolution or n_clusters, not both.")
     graph = _graph(adata, neighbors_key)
@@ -155,10 +156,9 @@ def cluster(
         params["n_clusters"] = int(n_clusters)
     params["resolution"] = found.resolution
     names = [str(label) for label in range(found.count)]
-    key = key_added or keys.CLUSTER
     adata = adata.copy() if copy else adata
-    adata.obs[key] = pd.Categorical.from_codes(found.labels, names)
-    adata.uns[key] = {"params": params, "modularity": found.modularity}
+    adata.obs[key_added] = pd.Categorical.from_codes(found.labels, names)
+    adata.uns[key_added] = {"params": params, "modularity": found.modularity}
     return adata if copy else None
 
 
@@ -195,9 +195,10 @@ def umap(
         Annotate and return a copy.
     """
     seed = seed_of(rng)
-    _check_key(key_added)
-    _check_range("spread", spread, 0.01, 100)
-    _check_range("min_dist", min_dist, 0, spread)
+    if key_added is not None:
+        storage_key(key_added)
+    within("spread", spread, 0.01, 100)
+    within("min_dist", min_dist, 0, spread)
     graph = _graph(adata, neighbors_key)
     start = _umap_start(adata, neighbors_key)
 
@@ -225,7 +226,7 @@ def _embedding(adata: AnnData, key: str, n_pcs: int | None) -> np.ndarray:
     if points.ndim != 2 or points.shape[1] == 0 or points.dtype.kind not in "fiu":
         raise InputError(f"obsm[{key!r}] must be a matrix of numbers, cells x dimensions.")
     if n_pcs is not None:
-        _check_whole("n_pcs", n_pcs, least=1)
+        whole("n_pcs", n_pcs)
         if n_pcs > points.shape[1]:
             available = plural(points.shape[1], "dimension")
             raise InputError(f"n_pcs is {n_pcs}, but obsm[{key!r}] has only {available}.")
@@ -281,19 +282,3 @@ def _umap_start(adata: AnnData, neighbors_key: str | None) -> np.ndarray | None:
         return None
     points = _embedding(adata, key, None)
     return points[:, :2] if points.shape[1] >= 2 else None
-
-
-def _check_whole(name: str, value: object, *, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-
-
-def _check_range(name: str, value: object, least: float, most: float) -> None:
-    if not isinstance(value, Real) or not least <= float(value) <= most:
-        raise InputError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}.")
-
-
-def _check_key(key: object) -> None:
-    # A slash would only fail later, when the AnnData is saved.
-    if key is not None and (not isinstance(key, str) or not key or "/" in key):
-        raise InputError(f"key_added must be a name without a slash, not {key!r}.")

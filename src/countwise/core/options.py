@@ -15,6 +15,13 @@ def positive(name: str, value: Any) -> float:
     return float(value)
 
 
+def within(name: str, value: Any, least: float, most: float) -> float:
+    """Check that an option is a number in a closed range."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) <= most:
+        raise InputError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}.")
+    return float(value)
+
+
 def whole(name: str, value: Any, least: int = 1) -> int:
     """Check that an option is a whole number."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:

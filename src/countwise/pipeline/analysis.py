@@ -88,8 +88,22 @@ def run(
     ['0', '1', '2']
     """
     settings = Settings(
-        *(method, options, n_comps, n_neighbors, resolution, n_clusters, layer, sample, qc),
-        *(min_counts, max_counts, min_genes, max_mito, mito_genes, umap, seed_of(rng)),
+        method=method,
+        options=options,
+        n_comps=n_comps,
+        n_neighbors=n_neighbors,
+        resolution=resolution,
+        n_clusters=n_clusters,
+        layer=layer,
+        sample=sample,
+        qc=qc,
+        min_counts=min_counts,
+        max_counts=max_counts,
+        min_genes=min_genes,
+        max_mito=max_mito,
+        mito_genes=mito_genes,
+        umap=umap,
+        seed=seed_of(rng),
     )
     if not isinstance(adata, AnnData):
         raise InputError(f"An AnnData is needed, not a {type(adata).__name__}. See cw.read.")
