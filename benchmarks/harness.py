@@ -12,16 +12,19 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
 from importlib import metadata, util
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
 FOLDER = Path(__file__).parent
+
+Result = TypeVar("Result")
 
 _THREAD_VARIABLES = (
     "MKL_NUM_THREADS",
@@ -91,6 +94,16 @@ def _family_memory(pid: int) -> Iterator[list[int]]:
     finally:
         done.set()
         watcher.join()
+
+
+def cpu_seconds(call: Callable[[], Result], repeats: int) -> tuple[float, Result]:
+    """The median CPU time of `call` in this process, after a first call, and its last result."""
+    seconds = []
+    for _ in range(1 + repeats):
+        start = time.process_time()
+        result = call()
+        seconds.append(time.process_time() - start)
+    return statistics.median(seconds[1:]), result
 
 
 @contextmanager

@@ -48,7 +48,8 @@ def test_estimates_maximise_the_adjusted_likelihood(n_batches, ridge):
 
     def loss(log_a, y, mean):
         a = np.exp(log_a)
-        information = design.T @ (design * (mean / (1 + a * mean))[:, None])
+        seen = design[:, design.T @ mean != 0]
+        information = seen.T @ (seen * (mean / (1 + a * mean))[:, None])
         likelihood = stats.nbinom.logpmf(y, 1 / a, 1 / (1 + a * mean)).sum()
         return 0.495 * np.linalg.slogdet(information)[1] - likelihood
 

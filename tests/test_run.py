@@ -89,11 +89,11 @@ def test_several_layers_of_counts_are_listed():
 
 
 def test_earlier_results_are_kept_and_do_not_pass_for_new_ones(result):
-    again = cw.run(result, n_clusters=2, umap=False, qc=False)
+    again = cw.run(result, n_clusters=7, umap=False, qc=False)
     assert_array_equal(again.obs["cluster_input"], result.obs["cluster"])
     assert_array_equal(again.obsm["X_umap_input"], result.obsm["X_umap"])
     assert again.uns["neighbors_input"]["connectivities_key"] == "connectivities_input"
-    assert again.obs["cluster"].nunique() == 2
+    assert again.obs["cluster"].nunique() == 7
     assert "X_umap" not in again.obsm
 
 

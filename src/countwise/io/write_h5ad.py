@@ -1,12 +1,13 @@
 """Writing an h5ad whose new layers go to the file block by block."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import anndata
 import h5py
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
@@ -15,6 +16,7 @@ from countwise.core.streamed import Streamed
 from countwise.errors import InputError
 
 _CHUNK_ENTRIES = 2**18
+_TEXT = ("str", "string")
 
 
 def write_h5ad(adata: AnnData, path: Path, layers: Mapping[str, Streamed]) -> None:
@@ -38,12 +40,21 @@ def write_h5ad(adata: AnnData, path: Path, layers: Mapping[str, Streamed]) -> No
 
 def _plain_text_columns(adata: AnnData) -> None:
     """pandas 3's text would be stored in a newer encoding, which R's readers do not all know."""
-    frames = [adata.obs, adata.var, *([] if adata.raw is None else [adata.raw.var])]
-    for frame in frames:
-        frame.index = frame.index.astype(object)
+    raw_var = None if adata.raw is None else adata.raw.var
+    for frame in _frames([adata.obs, adata.var, raw_var, adata.uns]):
+        if frame.index.dtype in _TEXT:
+            frame.index = frame.index.astype(object)
         for name, column in frame.items():
-            if column.dtype in ("str", "string") and not column.hasnans:
+            if column.dtype in _TEXT and not column.hasnans:
                 frame[name] = column.astype(object)
+
+
+def _frames(items: Iterable[object]) -> Iterator[pd.DataFrame]:
+    for item in items:
+        if isinstance(item, pd.DataFrame):
+            yield item
+        elif isinstance(item, Mapping):
+            yield from _frames(item.values())
 
 
 def _write_dense(parent: h5py.Group, name: str, layer: Streamed) -> None:
