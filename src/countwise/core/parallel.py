@@ -79,7 +79,7 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> It
     try:
         for item in items:
             waiting.append(pool.submit(function, item))
-            if len(waiting) > 2 * count:
+            if len(waiting) > count:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
