@@ -26,7 +26,7 @@ def child(method: str, data: Path, output: Path, threads: int, repeats: int) -> 
             seconds.append(time.perf_counter() - start)
     figures = {
         "seconds": statistics.median(seconds),
-        "passes": adata.uns["pca"]["params"]["passes"],
+        "passes": adata.uns["pca"]["passes"],
     }
     output.write_text(json.dumps(figures))
 

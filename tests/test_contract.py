@@ -1,5 +1,6 @@
 """What every method in the registry promises, whatever form its counts come in."""
 
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import countwise as cw
+from countwise.methods.model import Transformation
 
 from helpers import (
     annotated,
@@ -23,7 +25,16 @@ from helpers import (
 # Several blocks of cells, and an empty gene.
 COUNTS = gamma_poisson(530, 40).clip(max=120) * (np.arange(40) != 7)
 
+
+def has_values(method):
+    return issubclass(cw.METHODS[method].model, Transformation)
+
+
+# Subsampling empties a cell of these shallow counts.
+pytestmark = pytest.mark.filterwarnings("ignore:Placed .* at the centre")
 every_method = pytest.mark.parametrize("method", cw.METHODS)
+every_transformation = pytest.mark.parametrize("method", [*filter(has_values, cw.METHODS)])
+every_other = pytest.mark.parametrize("method", [m for m in cw.METHODS if not has_values(m)])
 
 
 def untidy(counts):
@@ -68,9 +79,14 @@ def stored_arrays(matrix):
 
 
 def outputs(adata, method):
-    """Everything that the method can give for these counts."""
-    cw.embed(adata, method, n_comps=4)
-    return [transformed(adata, method), adata.obsm[adata.uns["countwise_embedding"]]]
+    """The method's values, or zeros if it has none, and where it puts the cells."""
+    values = transformed(adata, method) if has_values(method) else np.zeros(adata.shape)
+    return [values, placement(adata, method)]
+
+
+def placement(adata, method, **options):
+    cw.embed(adata, method, n_comps=4, **options)
+    return adata.obsm[adata.uns["countwise_embedding"]]
 
 
 @cache
@@ -115,16 +131,16 @@ def test_a_huge_count_stays_finite_and_largest(method, count):
     values, embedding = outputs(annotated(counts), method)
     assert np.isfinite(values).all()
     assert np.isfinite(embedding).all()
-    assert values[5].argmax() == 3
+    assert not has_values(method) or values[5].argmax() == 3
 
 
-@every_method
+@every_transformation
 def test_the_order_of_cells_changes_nothing(method):
     order = np.random.default_rng(0).permutation(len(COUNTS))
     assert_allclose(transformed(COUNTS[order], method), expected(method)[0][order], 1e-6, 1e-6)
 
 
-@every_method
+@every_transformation
 def test_pca_sees_the_values_that_transform_writes(method):
     tolerance = 1e-3 if method == "sctransform" else 2e-5
     matrix, values = operator(annotated(COUNTS), method), expected(method)[0]
@@ -135,7 +151,7 @@ def test_pca_sees_the_values_that_transform_writes(method):
     assert_allclose(matrix.gram_product(vectors), product, atol=tolerance * product.max())
 
 
-@every_method
+@every_transformation
 def test_a_sparse_result_stays_sparse(method):
     adata, entry = annotated(sparse.csr_matrix(COUNTS)), cw.METHODS[method]
     cw.transform(adata, method)
@@ -145,7 +161,7 @@ def test_a_sparse_result_stays_sparse(method):
     assert not sparse.issparse(layer) or layer.nnz == adata.X.nnz
 
 
-@every_method
+@every_transformation
 def test_selection_keeps_the_genes_that_vary_most(method):
     adata = annotated(COUNTS)
     variance = transformed(COUNTS, method, zscore=False).var(axis=0)
@@ -155,7 +171,7 @@ def test_selection_keeps_the_genes_that_vary_most(method):
     assert_allclose(dense(adata.layers[method]), expected(method)[0] * chosen, 1e-6, 1e-6)
 
 
-@every_method
+@every_transformation
 def test_a_saved_fit_reproduces_its_cells(method, tmp_path):
     adata = annotated(COUNTS)
     cw.fit(adata, method).save(tmp_path / "fit.npz")
@@ -176,7 +192,7 @@ def test_other_features_are_left_out(method):
     assert not values[:, 0].any()
 
 
-@every_method
+@every_transformation
 @settings(max_examples=15)
 @given(counts=count_matrices())
 def test_tiny_matrices_give_finite_values_or_a_clear_error(method, counts):
@@ -185,3 +201,26 @@ def test_tiny_matrices_give_finite_values_or_a_clear_error(method, counts):
             transformed(counts, method)
     else:
         assert np.isfinite(transformed(counts, method)).all()
+
+
+@every_other
+@pytest.mark.filterwarnings("ignore::countwise.CountwiseWarning")
+@settings(max_examples=15)
+@given(counts=count_matrices())
+def test_tiny_matrices_are_placed_or_get_a_clear_error(method, counts):
+    with suppress(cw.InputError):
+        assert np.isfinite(placement(annotated(counts), method)).all()
+
+
+@every_other
+def test_selection_keeps_the_genes_whose_logs_vary_most(method):
+    adata = annotated(COUNTS)
+    placement(adata, method, n_genes=20)
+    variance = transformed(COUNTS, "logp1").var(axis=0)
+    assert set(np.flatnonzero(adata.var["highly_variable"])) == set(np.argsort(-variance)[:20])
+
+
+@every_other
+def test_asking_for_values_names_the_right_call(method):
+    with pytest.raises(cw.InputError, match=r"no transformed values.*use cw\."):
+        cw.transform(annotated(COUNTS), method)

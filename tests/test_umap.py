@@ -7,8 +7,8 @@ from scipy.optimize import curve_fit
 
 from countwise.core.parallel import threads
 from countwise.steps.graph import connectivities
+from countwise.steps.graph_layout import spectral_layout
 from countwise.steps.neighbors import nearest_neighbors
-from countwise.steps.spectral import spectral_layout
 from countwise.steps.umap import _power, similarity_curve, umap_layout
 
 

@@ -1,4 +1,4 @@
-from . import pl, simulate
+from . import countspace, pl, simulate
 from .api.clusters import cluster_summary
 from .api.embed import embed
 from .api.fits import Fit, fit, load_fit
@@ -21,6 +21,7 @@ __all__ = [
     "cluster",
     "cluster_summary",
     "corrected_counts",
+    "countspace",
     "embed",
     "fit",
     "load_fit",

@@ -7,11 +7,13 @@ import numpy as np
 from anndata import AnnData
 
 from countwise.api import keys
-from countwise.api.fits import Fit, apply_method
+from countwise.api.fits import Applied, Fit, apply_method, method_of
 from countwise.api.transform import annotate_genes, selection_mask
 from countwise.core.options import storage_key, whole
 from countwise.core.random import Rng, seed_of
-from countwise.errors import InputError, plural, warn
+from countwise.errors import InputError, warn
+from countwise.methods.fitting import possible_components
+from countwise.methods.model import Embedder, Embedding, Transformation
 from countwise.methods.registry import DEFAULT_METHOD
 from countwise.steps.pca import max_components, pca
 
@@ -22,7 +24,7 @@ def embed(
     adata: AnnData,
     method: str | Fit = DEFAULT_METHOD,
     *,
-    n_comps: int = DEFAULT_DIMS,
+    n_comps: int | None = None,
     layer: str | None = None,
     mask_var: str | Iterable[Any] | None = None,
     key_added: str | None = None,
@@ -30,20 +32,24 @@ def embed(
     copy: bool = False,
     **options: Any,
 ) -> AnnData | None:
-    """Find the principal components of the transformed counts, without building that matrix.
+    """Embed the cells, without building a matrix of transformed values.
 
-    Writes ``obsm["X_pca"]``, ``varm["PCs"]`` and ``uns["pca"]`` as scanpy does, and marks the
-    genes used in ``var["highly_variable"]``. Takes about ten passes over the counts, and memory
-    for a few hundred numbers per gene.
+    A transformation is followed by PCA, which writes ``obsm["X_pca"]``, ``varm["PCs"]`` and
+    ``uns["pca"]`` as scanpy does. That takes about ten passes over the counts, and memory for a
+    few hundred numbers per gene. A method with an embedding of its own writes
+    ``obsm["X_<method>"]``, ``uns["<method>"]`` and any loadings to ``varm["<method>"]``. Either
+    way ``var["highly_variable"]`` marks the genes used.
 
     Parameters
     ----------
     n_comps
-        The number of components. If the data have fewer, a warning says so.
+        The number of dimensions: by default 50 for PCA, and otherwise the method's own. If the
+        data have fewer, a warning says so.
     key_added
         Write ``obsm[key]``, ``varm[key]`` and ``uns[key]``.
     adata, method, layer, mask_var, rng, copy, **options
-        As for `transform`. With a `Fit`, the components are still those of these cells.
+        As for `transform`. With a `Fit` of a transformation, the components are still those of
+        these cells. With one of a factor model, the cells are projected onto its factors.
 
     Examples
     --------
@@ -53,35 +59,61 @@ def embed(
     >>> adata.obsm["X_pca"].shape, int(adata.var["highly_variable"].sum())
     ((200, 10), 100)
     """
-    n_comps, seed = whole("n_comps", n_comps), seed_of(rng)
-    names = (keys.PCA, "PCs", "pca") if key_added is None else (storage_key(key_added),) * 3
-    applied = apply_method(adata, method, layer, mask_var, seed, options)
+    entry, seed = method_of(method), seed_of(rng)
+    if n_comps is not None:
+        whole("n_comps", n_comps)
+    if key_added is not None:
+        storage_key(key_added)
+    if issubclass(entry.model, Transformation):
+        applied = apply_method(adata, method, layer, mask_var, seed, options)
+        found = _principal_components(applied, n_comps or DEFAULT_DIMS, seed)
+        names = keys.PCA, "PCs", "pca"
+    elif issubclass(entry.model, Embedder):
+        options |= {} if n_comps is None else {"n_comps": n_comps}
+        applied = apply_method(adata, method, layer, mask_var, seed, options)
+        found, names = applied.embedded(), (f"X_{entry.name}", entry.name, entry.name)
+    else:
+        raise InputError(
+            f"{entry.name} gives distances between cells and no embedding. "
+            f"cw.neighbors(adata, {entry.name!r}) makes its graph, for cw.cluster and cw.umap."
+        )
+    adata = adata.copy() if copy else adata
+    _store(adata, applied, found, (key_added,) * 3 if key_added else names, seed)
+    return adata if copy else None
+
+
+def _principal_components(applied: Applied, n_comps: int, seed: int) -> Embedding:
     matrix = applied.transformed()
-    if (most := max_components(matrix.shape)) == 0:
-        raise InputError("One cell cannot be embedded.")
-    if n_comps > most:
-        size = f"{plural(matrix.shape[0], 'cell')} and {plural(matrix.shape[1], 'gene')}"
-        warn(f"{size} allow only {plural(most, 'dimension')}, not {n_comps}.")
-    found = pca(matrix, min(n_comps, most), seed=seed)
+    n_comps = possible_components(n_comps, max_components(matrix.shape), matrix.shape)
+    found = pca(matrix, n_comps, seed=seed)
     if not found.converged:
         warn(f"The principal components were still changing after {found.passes} passes.")
-
-    adata = adata.copy() if copy else adata
-    loadings = np.zeros((adata.n_vars, found.loadings.shape[1]), np.float32)
-    loadings[applied.columns[applied.genes]] = found.loadings
-    adata.obsm[names[0]], adata.varm[names[1]] = found.scores, loadings
-    adata.uns[names[2]] = {
+    facts = {
         "variance": found.variance,
         "variance_ratio": found.variance / found.total_variance,
-        # scanpy's own entries are left out: `tl.ingest` would take them to mean a PCA of X.
-        "params": {
-            "method": applied.fit.method,
-            "options": {k: v for k, v in applied.fit.options.items() if v is not None},
-            "random_state": seed,
-            "passes": found.passes,
-        },
+        "passes": found.passes,
     }
-    adata.uns[keys.LATEST_EMBEDDING] = names[0]
+    return Embedding(found.scores, found.loadings.astype(np.float32), facts)
+
+
+def _store(
+    adata: AnnData, applied: Applied, found: Embedding, names: tuple[str, ...], seed: int
+) -> None:
+    in_obsm, in_varm, in_uns = names
+    adata.obsm[in_obsm] = found.scores
+    for name, values in found.per_cell.items():
+        adata.obsm[f"{in_uns}_{name}"] = values
+    if found.loadings is not None:
+        loadings = np.zeros((adata.n_vars, found.loadings.shape[1]), found.loadings.dtype)
+        loadings[applied.columns[applied.genes]] = found.loadings
+        adata.varm[in_varm] = loadings
+    # scanpy's own entries are left out: `tl.ingest` would take them to mean a PCA of X.
+    params = {
+        "method": applied.fit.method,
+        "options": applied.fit.set_options,
+        "random_state": seed,
+    }
+    adata.uns[in_uns] = {**found.facts, "params": params}
+    adata.uns[keys.LATEST_EMBEDDING] = in_obsm
     annotate_genes(adata, applied, applied.fit.method)
     adata.var[keys.SELECTED_GENES] = selection_mask(applied, adata.n_vars)
-    return adata if copy else None

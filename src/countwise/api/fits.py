@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,8 +19,8 @@ from countwise.core.transformed import Transformed
 from countwise.errors import InputError, plural, some, warn
 from countwise.io.fit_file import read_fit_file, write_fit_file
 from countwise.methods.fitting import Parameters, fit_parameters
-from countwise.methods.model import Cells, Model
-from countwise.methods.registry import DEFAULT_METHOD, get_method
+from countwise.methods.model import Cells, Embedder, Embedding, Model
+from countwise.methods.registry import DEFAULT_METHOD, Method, get_method
 from countwise.models.gamma_poisson import ESTIMATES
 from countwise.models.size_factors import RULES
 
@@ -52,6 +52,11 @@ class Fit:
     def __repr__(self) -> str:
         return f"<Fit of {self.method} to {plural(len(self.gene_ids), 'gene')}>"
 
+    @property
+    def set_options(self) -> dict[str, Any]:
+        """The options that have a value."""
+        return {name: value for name, value in self.options.items() if value is not None}
+
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a file that `load_fit` reads, here and in later releases. It holds no code."""
         write_fit_file(self, Path(path), overwrite=overwrite)
@@ -68,6 +73,7 @@ class Applied(NamedTuple):
     cells: Cells
     columns: np.ndarray
     wanted: np.ndarray
+    embedding: Embedding | None = None
 
     @property
     def genes(self) -> np.ndarray:
@@ -76,6 +82,20 @@ class Applied(NamedTuple):
 
     def transformed(self) -> Transformed:
         return self.fit.parameters.transform(self.counts, self.cells, self.wanted)
+
+    def selection(self) -> tuple[Counts, Cells]:
+        """The cells as a model that was fitted to the selected genes sees them."""
+        selected = self.fit.parameters.selected
+        counts = self.counts.move_genes(self.genes, np.flatnonzero(self.wanted), len(selected))
+        return counts, replace(self.cells, measured=self.wanted)
+
+    def embedded(self) -> Embedding:
+        """The embedding that the fit gave these cells, or else their projection."""
+        if self.embedding is not None:
+            return self.embedding
+        model = self.fit.parameters.model
+        assert isinstance(model, Embedder)
+        return model.project(*self.selection())
 
 
 def fit(
@@ -102,6 +122,8 @@ def fit(
     >>> cw.transform(adata[200:], fitted, copy=True).layers["pearson_clip"].shape
     (100, 200)
     """
+    if not get_method(method).model.fits_new_cells:
+        raise InputError(f"{method} leaves no fit that suits other cells. Use cw.embed.")
     return _fit(adata, method, layer, mask_var, seed_of(rng), options).fit
 
 
@@ -112,6 +134,10 @@ def load_fit(path: str | os.PathLike[str]) -> Fit:
         return {Model: get_method(method).model}
 
     return read_fit_file(Fit, Path(path), concrete_types)
+
+
+def method_of(method: str | Fit) -> Method:
+    return get_method(method.method if isinstance(method, Fit) else method)
 
 
 def apply_method(
@@ -138,7 +164,7 @@ def _fit(
 ) -> Applied:
     method = get_method(name)
     options = method.resolve(given)
-    counts, features = counts_of(adata, layer)
+    counts, features = counts_of(adata, layer, allow_empty=method.model.takes_empty_cells)
     candidates = np.flatnonzero(gene_mask(adata, mask_var)[features])
     if len(candidates) == 0:
         raise InputError("mask_var leaves no gene.")
@@ -147,7 +173,7 @@ def _fit(
     if "overdispersion" in options:
         options["overdispersion"] = _per_gene(adata, features, options["overdispersion"])
     batch = _batches(adata, options.get("batch"))
-    parameters, cells = fit_parameters(
+    parameters, cells, embedding = fit_parameters(
         method.model,
         counts,
         options,
@@ -157,7 +183,8 @@ def _fit(
     )
     ids = list(gene_ids(adata.var)[features])
     fitted = Fit(name, recorded, seed, ids, list(batch.categories), parameters)
-    return Applied(fitted, counts, cells, features, np.ones(len(parameters.selected), bool))
+    wanted = np.ones(len(parameters.selected), bool)
+    return Applied(fitted, counts, cells, features, wanted, embedding)
 
 
 def _line_up(

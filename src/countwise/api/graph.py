@@ -9,6 +9,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from countwise.api import keys
+from countwise.api.embeddings import first_varying
 from countwise.core.options import storage_key, whole, within
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError, plural, warn
@@ -281,4 +282,5 @@ def _umap_start(adata: AnnData, neighbors_key: str | None) -> np.ndarray | None:
     if not isinstance(key, str) or key not in adata.obsm:
         return None
     points = _embedding(adata, key, None)
-    return points[:, :2] if points.shape[1] >= 2 else None
+    first = first_varying(points)
+    return points[:, first : first + 2] if points.shape[1] >= first + 2 else None

@@ -1,7 +1,8 @@
 """Marker genes of an AnnData's groups, stored where scanpy looks for them."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from anndata import AnnData
 from countwise.api import keys
 from countwise.api.genes import gene_symbols
 from countwise.api.source import counts_of, gene_mask, labels_of
+from countwise.core.counts import Counts
 from countwise.core.options import storage_key, whole
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError, some, warn
@@ -71,27 +73,40 @@ def markers(
     >>> adata.var.loc[best["gene"], "marker_of"].tolist()
     ['type 1', 'type 2']
     """
-    store_markers(adata, groupby, layer, mask_var, key_added, seed_of(rng))
+    store_markers(adata, groupby, equal_depth_test(seed_of(rng)), layer, mask_var, key_added)
     return marker_table(adata, key_added)
+
+
+class Test(NamedTuple):
+    """A way to find markers from counts, groups and a mask of genes, and its entry in `params`."""
+
+    find: Callable[[Counts, np.ndarray, np.ndarray], Markers]
+    params: dict[str, Any]
+    takes_empty_cells: bool = False
+
+
+def equal_depth_test(seed: int) -> Test:
+    params = {"method": "wilcoxon_equal_depth", "random_state": seed}
+    return Test(partial(find_markers, seed=seed), params)
 
 
 def store_markers(
     adata: AnnData,
     groupby: str,
-    layer: str | None,
-    mask_var: str | Iterable[Any] | None,
-    key: str,
-    seed: int,
+    test: Test,
+    layer: str | None = None,
+    mask_var: str | Iterable[Any] | None = None,
+    key: str = keys.MARKERS,
 ) -> None:
     """Do what `markers` does, without building its table."""
     storage_key(key)
-    counts, features = counts_of(adata, layer)
+    counts, features = counts_of(adata, layer, allow_empty=test.takes_empty_cells)
     labels = group_labels(adata, groupby)
     labelled, tested = labels.codes >= 0, gene_mask(adata, mask_var)[features]
     if not tested.any():
         raise InputError("mask_var leaves no gene to test.")
-    found = find_markers(counts.select(cells=labelled), labels.codes[labelled], tested, seed=seed)
-    params = {"groupby": groupby, "method": "wilcoxon_equal_depth", "random_state": seed}
+    found = test.find(counts.select(cells=labelled), labels.codes[labelled], tested)
+    params = test.params | {"groupby": groupby} | ({} if layer is None else {"layer": layer})
     write_markers(adata, key, found, labels, features[tested], params)
 
 

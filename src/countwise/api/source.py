@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from countwise.api import keys
 from countwise.api.genes import expression_features, find_genes
 from countwise.core.counts import Counts
 from countwise.core.validate import NotCountsError, as_counts
@@ -57,6 +58,8 @@ def matrix_name(layer: str | None) -> str:
 def places_with_counts(adata: AnnData) -> list[str]:
     """The names of the layers that hold counts, and `RAW` if that does."""
     matrices = {name: adata.layers[name] for name in layer_names(adata)}
+    for name in adata.uns.get(keys.SUBSAMPLES, {}):
+        matrices.pop(name, None)
     if adata.raw is not None:
         matrices[RAW] = adata.raw.X
     return [name for name, matrix in matrices.items() if _holds_counts(matrix)]
@@ -103,10 +106,20 @@ def validated(adata: AnnData, layer: str | None) -> Counts:
         raise InputError(
             f"There is no layer {layer!r}. The layers are: {some(layer_names(adata))}."
         )
+    if _is_stale(adata, layer):
+        raise InputError(
+            f"{matrix_name(layer)} was subsampled before these cells and genes were selected, so "
+            "its totals no longer hold. Call cw.countspace.subsample again."
+        )
     matrix = adata.X if layer is None else adata.layers[layer]
     if matrix is None:
         raise NotCountsError("X is empty.")
     return as_counts(matrix, matrix_name(layer), adata.obs_names, adata.var_names)
+
+
+def _is_stale(adata: AnnData, layer: str | None) -> bool:
+    record = adata.uns.get(keys.SUBSAMPLES, {}).get(layer)
+    return record is not None and tuple(record["shape"]) != adata.shape
 
 
 def _holds_counts(matrix: Any) -> bool:

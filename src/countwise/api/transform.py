@@ -7,11 +7,12 @@ import numpy as np
 from anndata import AnnData
 
 from countwise.api import keys
-from countwise.api.fits import Applied, Fit, apply_method
+from countwise.api.fits import Applied, Fit, apply_method, method_of
 from countwise.core.options import storage_key
 from countwise.core.random import Rng
 from countwise.core.streamed import Streamed
 from countwise.errors import InputError
+from countwise.methods.model import Embedder, Transformation
 from countwise.methods.registry import DEFAULT_METHOD
 from countwise.methods.sctransform import Sctransform
 
@@ -73,6 +74,7 @@ def transform(
     >>> adata.layers["acosh"].nnz == adata.X.nnz
     True
     """
+    require_values(method)
     key = layer_key(method, layer, key_added)
     applied = apply_method(adata, method, layer, mask_var, rng, options)
     values = transformed_layer(applied, adata.n_vars).to_memory(f"layers[{key!r}]", _SMALLER_WAYS)
@@ -113,6 +115,19 @@ def corrected_counts(
     return adata if copy else None
 
 
+def require_values(method: str | Fit) -> None:
+    """Refuse a method that has no value for each count."""
+    if not issubclass((entry := method_of(method)).model, Transformation):
+        gives = (
+            "an embedding: use cw.embed"
+            if issubclass(entry.model, Embedder)
+            else "neighbours: use cw.neighbors"
+        )
+        raise InputError(
+            f"{entry.name} gives no transformed values, but {gives} or `countwise run`."
+        )
+
+
 def layer_key(method: str | Fit, layer: str | None, key_added: str | None) -> str:
     """The name for a method's layer, which must not be that of the counts."""
     name = method.method if isinstance(method, Fit) else method
@@ -134,10 +149,10 @@ def transformed_layer(applied: Applied, n_vars: int) -> Streamed:
 
 def annotate_genes(adata: AnnData, applied: Applied, key: str) -> None:
     """Write what the fit says of each gene to `var`, and the selection if one was made."""
-    measured = applied.cells.measured
+    columns = applied.columns[applied.fit.parameters.modelled]
     for name, values in applied.fit.parameters.model.gene_columns().items():
         column = np.full(adata.n_vars, False if values.dtype == bool else np.nan)
-        column[applied.columns[measured]] = values[measured]
+        column[columns[columns >= 0]] = values[columns >= 0]
         adata.var[f"{key}_{name}"] = column
     if applied.fit.options["n_genes"] is not None:
         adata.var[keys.SELECTED_GENES] = selection_mask(applied, adata.n_vars)

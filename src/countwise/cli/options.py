@@ -54,6 +54,17 @@ Overdispersion = Annotated[
         rich_help_panel=METHOD,
     ),
 ]
+GeneCap = Annotated[
+    str | None,
+    Option(
+        help="In count space, the most molecules that a gene keeps: a number, auto or none.",
+        rich_help_panel=METHOD,
+    ),
+]
+CellTotal = Annotated[
+    str | None,
+    Option(help="The most that a cell keeps: a number, auto, min or none.", rich_help_panel=METHOD),
+]
 OtherOptions = Annotated[
     list[str] | None,
     Option(
@@ -79,21 +90,13 @@ def load(data: Path, genome: str | None, transpose: bool) -> "AnnData":
     return adata.T if transpose else adata
 
 
-def method_options(
-    n_genes: int | None,
-    zscore: bool,
-    size_factors: str | None,
-    overdispersion: str | None,
-    others: list[str] | None,
-) -> dict[str, Any]:
-    """The options that were given, as the library takes them."""
-    named = {
-        "n_genes": n_genes,
-        "zscore": zscore or None,
-        "size_factors": size_factors and _value(size_factors),
-        "overdispersion": overdispersion and _value(overdispersion),
+def method_options(others: list[str] | None, **flags: Any) -> dict[str, Any]:
+    """The options given by `--set` or by flags of their own, as the library takes them."""
+    options = {
+        name: _value(given) if isinstance(given, str) else given
+        for name, given in flags.items()
+        if given is not None and given is not False
     }
-    options = {name: value for name, value in named.items() if value is not None}
     for other in others or []:
         name, equals, text = other.partition("=")
         if not equals:

@@ -37,12 +37,16 @@ def run(
     method: shared.Method = None,
     dims: Annotated[
         int | None,
-        Option(help="Dimensions to embed in.", show_default="50", rich_help_panel=shared.METHOD),
+        Option(
+            help="Dimensions to embed in.", show_default="50 for PCA", rich_help_panel=shared.METHOD
+        ),
     ] = None,
     n_genes: shared.NGenes = None,
     zscore: shared.Zscore = False,
     size_factors: shared.SizeFactors = None,
     overdispersion: shared.Overdispersion = None,
+    gene_cap: shared.GeneCap = None,
+    cell_total: shared.CellTotal = None,
     other_options: shared.OtherOptions = None,
     neighbors: Annotated[
         int, Option(help="The size of a cell's neighbourhood.", rich_help_panel=_CLUSTERS)
@@ -77,7 +81,13 @@ def run(
         given = {
             "method": method,
             "options": shared.method_options(
-                n_genes, zscore, size_factors, overdispersion, other_options
+                other_options,
+                n_genes=n_genes,
+                zscore=zscore,
+                size_factors=size_factors,
+                overdispersion=overdispersion,
+                gene_cap=gene_cap,
+                cell_total=cell_total,
             ),
             "n_comps": dims,
             "n_neighbors": neighbors,

@@ -40,7 +40,12 @@ def transform(
     """Write the input with a layer of transformed values, named after the method."""
     with working(), ExitStack() as stack:
         from countwise.api.fits import apply_method, load_fit
-        from countwise.api.transform import annotate_genes, layer_key, transformed_layer
+        from countwise.api.transform import (
+            annotate_genes,
+            layer_key,
+            require_values,
+            transformed_layer,
+        )
         from countwise.core import parallel, progress
         from countwise.core.memory import size_text
         from countwise.io.atomic import staged_file
@@ -53,9 +58,14 @@ def transform(
         if save_fit and save_fit.resolve() == output.resolve():
             raise InputError("--save-fit and --output name the same file.")
         chosen = load_fit(fit) if fit else get_method(method or DEFAULT_METHOD).name
+        require_values(chosen)
         key = layer_key(chosen, layer, None)
         options = shared.method_options(
-            n_genes, zscore, size_factors, overdispersion, other_options
+            other_options,
+            n_genes=n_genes,
+            zscore=zscore,
+            size_factors=size_factors,
+            overdispersion=overdispersion,
         )
         stack.enter_context(parallel.threads(threads))
 

@@ -5,7 +5,7 @@ need not know where the blocks lie or what runs them.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -144,6 +144,12 @@ class CountsInMemory(Counts):
             _canonical(matrix.data[entries], self._via),
             self.n_genes,
         )
+
+
+def in_memory(blocks: Iterable[Block]) -> Counts:
+    """Keep consecutive blocks, to be read again without being made again."""
+    matrix = sparse.vstack([block.to_csr() for block in blocks], format="csr")
+    return CountsInMemory(matrix, np.iinfo(np.uint32).max)
 
 
 class _CellView(Counts):

@@ -1,10 +1,13 @@
-"""Products of a block's sparse values with panels of `LANES` vectors."""
+"""Products of a block's sparse values with panels of `LANES` vectors, or with any columns."""
+
+from collections.abc import Iterable
+from queue import Empty, SimpleQueue
 
 import numpy as np
 
 from countwise.core.block import Block
-from countwise.core.jit import kernel
-from countwise.core.lanes import add_multiple, load_row, new_panel, store_row
+from countwise.core.jit import fast_kernel, kernel
+from countwise.core.lanes import LANES, add_multiple, load_row, new_panel, store_row
 
 
 def add_product(block: Block, values: np.ndarray, genes: np.ndarray, cells: np.ndarray) -> None:
@@ -12,11 +15,39 @@ def add_product(block: Block, values: np.ndarray, genes: np.ndarray, cells: np.n
     _gather(block.indptr, block.indices, values, genes, cells)
 
 
-def transposed_product(block: Block, values: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """`S.T @ cells`, as a panel."""
-    genes = new_panel(block.n_genes)
-    _scatter(block.indptr, block.indices, values, cells, genes)
-    return genes
+class GeneSums:
+    """Adds up the blocks' `S.T @ cells`, pass after pass.
+
+    Panels are used again, as fresh memory from the system costs three times the product itself.
+    """
+
+    def __init__(self, n_genes: int) -> None:
+        self._total = np.empty((n_genes, LANES))
+        self._spare: SimpleQueue[np.ndarray] = SimpleQueue()
+
+    def product(self, block: Block, values: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """One block's term, on any thread."""
+        try:
+            genes = self._spare.get_nowait()
+        except Empty:
+            genes = new_panel(len(self._total))
+        _scatter(block.indptr, block.indices, values, cells, genes)
+        return genes
+
+    def total(self, products: Iterable[np.ndarray]) -> np.ndarray:
+        """The sum of one pass's terms, in double precision. It is valid until the next pass."""
+        self._total[:] = 0
+        for genes in products:
+            _move_into(self._total.ravel(), genes.ravel())
+            self._spare.put(genes)
+        return self._total
+
+
+@kernel
+def _move_into(total: np.ndarray, term: np.ndarray) -> None:
+    for entry in range(len(total)):
+        total[entry] += term[entry]
+        term[entry] = 0
 
 
 @kernel
@@ -39,3 +70,43 @@ def _scatter(
         for entry in range(indptr[row], indptr[row + 1]):
             gene = indices[entry]
             store_row(out, gene, add_multiple(load_row(out, gene), values[entry], cell))
+
+
+def precise_product(block: Block, values: np.ndarray, genes: np.ndarray) -> np.ndarray:
+    """`S @ genes` for any number of columns, in double precision: exact for whole numbers."""
+    cells = np.zeros((block.n_cells, genes.shape[1]))
+    _precise_gather(block.indptr, block.indices, _doubles(values), _doubles(genes), cells)
+    return cells
+
+
+def precise_transposed_product(block: Block, values: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """`S.T @ cells`, likewise."""
+    genes = np.zeros((block.n_genes, cells.shape[1]))
+    _precise_scatter(block.indptr, block.indices, _doubles(values), _doubles(cells), genes)
+    return genes
+
+
+def _doubles(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array, np.float64)
+
+
+@fast_kernel
+def _precise_gather(
+    indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, genes: np.ndarray, out: np.ndarray
+) -> None:
+    for row in range(len(indptr) - 1):
+        for entry in range(indptr[row], indptr[row + 1]):
+            gene, value = indices[entry], values[entry]
+            for column in range(out.shape[1]):
+                out[row, column] += value * genes[gene, column]
+
+
+@fast_kernel
+def _precise_scatter(
+    indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, cells: np.ndarray, out: np.ndarray
+) -> None:
+    for row in range(len(indptr) - 1):
+        for entry in range(indptr[row], indptr[row + 1]):
+            gene, value = indices[entry], values[entry]
+            for column in range(out.shape[1]):
+                out[gene, column] += value * cells[row, column]

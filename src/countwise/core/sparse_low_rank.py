@@ -5,6 +5,7 @@ corrects the non-zero counts. A product then costs non-zeros + K x (cells + gene
 """
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,8 +14,8 @@ from scipy import sparse
 
 from countwise.core.block import Block
 from countwise.core.jit import fast_kernel
-from countwise.core.lanes import as_panel
-from countwise.core.products import add_product, transposed_product
+from countwise.core.lanes import LANES, as_panel
+from countwise.core.products import GeneSums, add_product
 from countwise.core.transformed import Moments, Transformed
 
 
@@ -75,15 +76,25 @@ class SparsePlusLowRank(Transformed):
     def gram_product(self, vectors: np.ndarray) -> np.ndarray:
         product = _Product(self, vectors)
 
-        def there_and_back(block: Block) -> tuple:
-            pattern, values, basis, scores = product.of(block)
-            by_gene = transposed_product(pattern, values, scores)
-            return by_gene, basis.T @ scores, scores.sum(axis=0, dtype=np.float64)
+        by_basis = np.zeros((self._profile_and_mean.shape[1], LANES))
 
-        by_gene, by_basis, total = self.counts.sum(there_and_back, "Finding components")
-        # The mean rides along as one more column of the profile.
-        by_gene += self._profile_and_mean @ np.vstack([by_basis, -total])
-        return by_gene[:, : vectors.shape[1]]
+        def there_and_back(block: Block) -> tuple[np.ndarray, np.ndarray]:
+            pattern, values, basis, scores = product.of(block)
+            # The mean rides along as one more column of the profile.
+            low_rank = np.vstack([basis.T @ scores, -scores.sum(axis=0, dtype=np.float64)])
+            return self._gene_sums.product(pattern, values, scores), low_rank
+
+        def sparse_parts() -> Iterator[np.ndarray]:
+            for by_gene, low_rank in self.counts.map(there_and_back, "Finding components"):
+                np.add(by_basis, low_rank, out=by_basis)
+                yield by_gene
+
+        by_gene = self._gene_sums.total(sparse_parts())
+        return (by_gene + self._profile_and_mean @ by_basis)[:, : vectors.shape[1]]
+
+    @cached_property
+    def _gene_sums(self) -> GeneSums:
+        return GeneSums(self.counts.n_genes)
 
     @cached_property
     def _profile_and_mean(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Fitting any method: size factors, its model, then gene selection and z-scores, written once."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,9 @@ import numpy as np
 from countwise.core.counts import Counts
 from countwise.core.options import one_of, whole
 from countwise.core.transformed import Moments, Standardised, Transformed
-from countwise.methods.model import Cells, Model, Transformation
+from countwise.errors import InputError, plural, warn
+from countwise.methods.delta import Log1p
+from countwise.methods.model import Cells, Embedder, Embedding, Model, Transformation
 from countwise.models.size_factors import SizeFactorRule, fit_size_factors
 
 
@@ -25,6 +27,11 @@ class Parameters:
     selected: np.ndarray
     mean: np.ndarray | None = None
     factor: np.ndarray | None = None
+
+    @property
+    def modelled(self) -> np.ndarray | slice:
+        """The genes that the model was fitted to."""
+        return slice(None) if isinstance(self.model, Transformation) else self.selected
 
     def transform(self, counts: Counts, cells: Cells, wanted: np.ndarray) -> Transformed:
         """The values of the selected genes that the mask `wanted`, over those genes, keeps."""
@@ -43,22 +50,55 @@ def fit_parameters(
     batch: np.ndarray,
     candidates: np.ndarray,
     seed: int,
-) -> tuple[Parameters, Cells]:
-    """Fit to all genes, then select among those at positions `candidates` without refitting."""
+) -> tuple[Parameters, Cells, Embedding | None]:
+    """Fit a model, and select among the genes at positions `candidates`.
+
+    A transformation is fitted to all genes, and those whose values vary most are selected without
+    refitting. Any other model is fitted to the genes whose shifted logs vary most.
+    """
     n_genes = None if options["n_genes"] is None else whole("n_genes", options["n_genes"])
     zscore = one_of("zscore", options.get("zscore", False), True, False)
     rule, size_factors = fit_size_factors(counts, options["size_factors"])
     cells = Cells(size_factors, batch, np.ones(counts.n_genes, bool), seed)
-    model = model_type.fit(counts, cells, **{name: options[name] for name in model_type.options()})
-    if not zscore and (n_genes is None or n_genes >= len(candidates)):
-        return Parameters(rule, model, candidates), cells
+    own = {name: options[name] for name in model_type.options()}
+    selects = n_genes is not None and n_genes < len(candidates)
 
-    assert isinstance(model, Transformation)
-    moments = model.transform(counts, cells, candidates).moments
-    chosen = np.sort(np.argsort(-moments.variance, kind="stable")[:n_genes])
-    if not zscore:
-        return Parameters(rule, model, candidates[chosen]), cells
-    return Parameters(rule, model, candidates[chosen], *_zscores(moments, chosen)), cells
+    if issubclass(model_type, Transformation):
+        model = model_type.fit(counts, cells, **own)
+        if not zscore and not selects:
+            return Parameters(rule, model, candidates), cells, None
+        moments = model.transform(counts, cells, candidates).moments
+        chosen = _most_variable(moments, n_genes)
+        scaling = _zscores(moments, chosen) if zscore else ()
+        return Parameters(rule, model, candidates[chosen], *scaling), cells, None
+
+    if selects:
+        depth = counts.margins.cell_totals.clip(1)
+        logs = Log1p().transform(
+            counts, replace(cells, size_factors=depth / depth.mean()), candidates
+        )
+        candidates = candidates[_most_variable(logs.moments, n_genes)]
+    counts, seen = counts.select(genes=candidates), cells.of_genes(candidates)
+    if not issubclass(model_type, Embedder):
+        return Parameters(rule, model_type.fit(counts, seen, **own), candidates), cells, None
+    asked, most = whole("n_comps", own["n_comps"]), model_type.max_components(counts.shape)
+    own["n_comps"] = possible_components(asked, most, counts.shape)
+    model, embedding = model_type.fit(counts, seen, **own)
+    return Parameters(rule, model, candidates), cells, embedding
+
+
+def possible_components(asked: int, most: int, shape: tuple[int, int]) -> int:
+    """The number of dimensions to use. If it is not the one asked for, a warning says so."""
+    size = f"{plural(shape[0], 'cell')} and {plural(shape[1], 'gene')}"
+    if most < 1:
+        raise InputError(f"{size} cannot be embedded.")
+    if asked > most:
+        warn(f"{size} allow only {plural(most, 'dimension')}, not {asked}.")
+    return min(asked, most)
+
+
+def _most_variable(moments: Moments, n_genes: int | None) -> np.ndarray:
+    return np.sort(np.argsort(-moments.variance, kind="stable")[:n_genes])
 
 
 def _zscores(moments: Moments, genes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

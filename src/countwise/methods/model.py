@@ -3,7 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -25,18 +25,36 @@ class Cells:
     measured: np.ndarray
     seed: int
 
+    def of_genes(self, genes: np.ndarray) -> "Cells":
+        return replace(self, measured=self.measured[genes])
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """Cells' coordinates, with genes' loadings, `facts` for `uns` and other arrays over cells."""
+
+    scores: np.ndarray
+    loadings: np.ndarray | None = None
+    facts: dict[str, Any] = field(default_factory=dict)
+    per_cell: dict[str, np.ndarray] = field(default_factory=dict)
+
 
 class Model(ABC):
     """Fitted parameters: a frozen dataclass of arrays, numbers and strings, so it can be saved.
 
     A subclass has a class method `fit(counts, cells, *, ...)`. Its keyword-only parameters are
-    the method's options.
+    the method's options. A model is nested if the first d dimensions of its embedding are its
+    embedding in d dimensions.
     """
 
-    fit: ClassVar[Callable[..., "Model"]]
+    fit: ClassVar[Callable[..., Any]]
 
     takes_batch: ClassVar[bool] = False
+    takes_empty_cells: ClassVar[bool] = False
     is_random: ClassVar[bool] = False
+    is_nested: ClassVar[bool] = False
+    is_spectral: ClassVar[bool] = False
+    fits_new_cells: ClassVar[bool] = True
 
     @classmethod
     def options(cls) -> dict[str, Any]:
@@ -52,8 +70,29 @@ class Model(ABC):
 class Transformation(Model):
     """A model that gives every count a value."""
 
+    is_nested = True
     keeps_zeros: ClassVar[bool] = False
 
     @abstractmethod
     def transform(self, counts: Counts, cells: Cells, genes: np.ndarray) -> Transformed:
         """The values of the genes at positions `genes`. `counts` has all the genes of the fit."""
+
+
+class Embedder(Model):
+    """A model that places the cells itself, in `n_comps` dimensions.
+
+    `fit` sees only the selected genes, and returns the model with those cells' `Embedding`.
+    """
+
+    coordinates: ClassVar[str]
+    """What its dimensions are called."""
+
+    fits_new_cells = False
+
+    @classmethod
+    def max_components(cls, shape: tuple[int, int]) -> int:
+        return min(shape) - 1
+
+    def project(self, counts: Counts, cells: Cells) -> Embedding:
+        """Place any cells, if it `fits_new_cells`. `counts` has the selected genes."""
+        raise NotImplementedError

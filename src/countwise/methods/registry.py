@@ -3,10 +3,11 @@
 import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from countwise.errors import InputError
-from countwise.methods import delta, residuals
+from countwise.methods import countland, delta, residuals
 from countwise.methods.model import Model, Transformation
 from countwise.methods.sctransform import Sctransform
 
@@ -20,7 +21,8 @@ _SELECTED_GENES = 1000
 class Method:
     """A named preset: a model, the options that its name implies, and the words for it.
 
-    `defaults` may be overridden by the user; `fixed` options may not.
+    `defaults` may be overridden by the user; `fixed` options may not. Spectral clustering takes
+    one component for each cluster, and `spare_components` more.
     """
 
     name: str
@@ -31,6 +33,7 @@ class Method:
     cost: str = "low"
     defaults: Mapping[str, Any] = field(default_factory=dict)
     fixed: Mapping[str, Any] = field(default_factory=dict)
+    spare_components: int = 0
 
     def options(self) -> dict[str, Any]:
         """The options that a user may set, with their defaults."""
@@ -68,6 +71,11 @@ def _variants(base: Method) -> list[Method]:
     return [base, selected, *scored]
 
 
+_NO_SIZE_FACTORS = {"size_factors": 1.0}
+COUNT_SPACE = "count space"
+_count_space = partial(
+    Method, family=COUNT_SPACE, citation="Church et al. (2022), bioRxiv", fixed=_NO_SIZE_FACTORS
+)
 _DELTA, _RESIDUALS, _CONTROL = "delta method", "residuals", "control"
 
 METHODS: dict[str, Method] = {
@@ -118,7 +126,7 @@ METHODS: dict[str, Method] = {
             Sctransform,
             "regularised Pearson residuals (sctransform v2)",
             "Choudhary and Satija (2022), Genome Biology",
-            fixed={"size_factors": 1.0},
+            fixed=_NO_SIZE_FACTORS,
         ),
         Method(
             "rand_quantile",
@@ -128,10 +136,23 @@ METHODS: dict[str, Method] = {
             "Dunn and Smyth (1996), Journal of Computational and Graphical Statistics",
             cost="high",
         ),
-        Method(
-            "raw_counts", _CONTROL, delta.RawCounts, "the raw counts", fixed={"size_factors": 1.0}
-        ),
+        Method("raw_counts", _CONTROL, delta.RawCounts, "the raw counts", fixed=_NO_SIZE_FACTORS),
         Method("scaled_raw_counts", _CONTROL, delta.ScaledCounts, "counts over size factors"),
+        _count_space("countland", model=countland.Spectral, description="dot products of counts"),
+        _count_space(
+            "countland_subsampled",
+            model=countland.Spectral,
+            description="dot products of subsampled counts",
+            defaults={"gene_cap": "auto", "cell_total": "auto"},
+            spare_components=2,
+        ),
+        _count_space(
+            "countland_ima",
+            model=countland.IntegerApproximation,
+            description="an integer approximation of subsampled counts",
+            # Capped genes would leave means below 1/2, which whole numbers cannot approximate.
+            defaults={"cell_total": "auto"},
+        ),
     ]
 }
 

@@ -8,9 +8,7 @@ import numpy as np
 from anndata import AnnData
 
 from countwise.api import keys
-from countwise.api.embed import DEFAULT_DIMS, embed
-from countwise.api.graph import cluster, neighbors, umap
-from countwise.api.markers import store_markers
+from countwise.api.markers import equal_depth_test, store_markers
 from countwise.api.qc import annotate_quality
 from countwise.api.source import labels_of
 from countwise.api.transform import transform
@@ -18,10 +16,11 @@ from countwise.core import parallel
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError, collecting_warnings, plural, warn
 from countwise.io.read import INPUT_KEY
-from countwise.methods.registry import DEFAULT_METHOD, get_method
+from countwise.methods.registry import DEFAULT_METHOD
 from countwise.pipeline import intake
 from countwise.pipeline.record import Record, checksum, timed
 from countwise.pipeline.settings import Settings
+from countwise.pipeline.structure import find_structure
 
 _MIN_CELLS = 3
 _HEAVY_LOSS = 0.25
@@ -32,7 +31,7 @@ def run(
     adata: AnnData,
     method: str = DEFAULT_METHOD,
     *,
-    n_comps: int = DEFAULT_DIMS,
+    n_comps: int | None = None,
     n_neighbors: int = 15,
     resolution: float | None = None,
     n_clusters: int | None = None,
@@ -58,7 +57,8 @@ def run(
     method, n_comps, **options
         As for `embed`.
     n_neighbors, resolution, n_clusters
-        As for `neighbors` and `cluster`. The resolution is 1 by default.
+        As for `neighbors` and `cluster`. The resolution is 1 by default. The spectral
+        methods of count space cluster by k-means, and take their number from the eigenvalues.
     layer
         The layer that holds the counts.
     sample
@@ -127,10 +127,10 @@ def analyse(load: Callable[[], AnnData], settings: Settings) -> AnnData:
         with timed(record.seconds, "qc", "Checking cells"):
             adata = _take_in(adata, settings, record)
             adata = _set_aside(adata, record)
-        _find_structure(adata, settings, record)
+        find_structure(adata, settings, record)
         with timed(record.seconds, "markers", "Finding markers"):
             if 1 < record.choices["n_clusters"] < adata.n_obs:
-                store_markers(adata, keys.CLUSTER, None, None, keys.MARKERS, settings.seed)
+                store_markers(adata, keys.CLUSTER, equal_depth_test(settings.seed))
             else:
                 warn("There are no clusters to compare, and so no markers.")
     adata.uns[keys.RUN] = record.as_dict()
@@ -152,7 +152,7 @@ def _take_in(adata: AnnData, settings: Settings, record: Record) -> AnnData:
     intake.make_names_unique(adata, record.notes)
     sample = settings.sample or next((name for name in _SAMPLE_COLUMNS if name in adata.obs), None)
     named = sample is not None and len(labels_of(adata, sample, "sample").categories) > 0
-    renamed = intake.make_room(adata, record.notes, f"X_{settings.method}")
+    renamed = intake.make_room(adata, record.notes, settings.method)
     if sample is not None and named:
         record.choices["sample"] = renamed.get(sample, sample)
     annotate_quality(adata, source, settings.thresholds, settings.mito_genes, adapt=settings.qc)
@@ -174,32 +174,3 @@ def _set_aside(adata: AnnData, record: Record) -> AnnData:
     adata.uns[keys.QC]["set_aside"] = set_aside
     del adata.obs[keys.QC_REASON]
     return adata[~failed].copy() if failed.any() else adata
-
-
-def _find_structure(adata: AnnData, settings: Settings, record: Record) -> None:
-    method, seed = get_method(settings.method), settings.seed
-    with timed(record.seconds, "embed", "Embedding"):
-        embed(adata, method.name, n_comps=settings.n_comps, rng=seed, **settings.options)
-    with timed(record.seconds, "neighbors", "Finding neighbours"):
-        neighbors(adata, n_neighbors=settings.n_neighbors, rng=seed)
-    with timed(record.seconds, "cluster", "Clustering"):
-        resolution = settings.resolution or 1.0
-        cluster(adata, resolution=resolution, n_clusters=settings.n_clusters, rng=seed)
-    if settings.umap:
-        with timed(record.seconds, "umap", "Laying out the UMAP"):
-            umap(adata, rng=seed)
-    graph = adata.uns[keys.NEIGHBORS]["params"]
-    record.choices |= {
-        "method": method.name,
-        "method_description": method.description,
-        "method_citation": method.citation,
-        "method_options": adata.uns["pca"]["params"]["options"],
-        "embedding": "principal components",
-        "n_genes_used": int(adata.var[keys.SELECTED_GENES].sum()),
-        "dims": adata.obsm[graph["use_rep"]].shape[1],
-        "n_neighbors": graph["n_neighbors"],
-        "exact_neighbors": graph["exact"],
-        "clustering": "leiden",
-        "resolution": adata.uns[keys.CLUSTER]["params"]["resolution"],
-        "n_clusters": len(adata.obs[keys.CLUSTER].cat.categories),
-    }

@@ -86,15 +86,16 @@ def make_names_unique(adata: AnnData, notes: list[str]) -> None:
         warn(f"{plural(repeats, 'repeated cell name')} got a number. Are these several samples?")
 
 
-def make_room(adata: AnnData, notes: list[str], embedding: str) -> dict[str, str]:
+def make_room(adata: AnnData, notes: list[str], method: str) -> dict[str, str]:
     """Rename the user's entries that a run would overwrite, or that would pass for its own.
 
     Returns the new name of each renamed column of `obs`.
     """
     renamed: dict[str, dict[str, str]] = {}
+    own = {"obsm": [f"X_{method}", f"{method}_factors"], "varm": [method], "uns": [method]}
     for slot, names in _RESULT_KEYS.items():
         entries = getattr(adata, slot)
-        for name in [*names, embedding] if slot == "obsm" else names:
+        for name in [*names, *own.get(slot, [])]:
             if name in entries:
                 new_name = renamed.setdefault(slot, {})[name] = _free_name(name, entries)
                 entries[new_name] = entries[name]

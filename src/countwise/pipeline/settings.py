@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from countwise.api.embed import DEFAULT_DIMS
 from countwise.core.options import positive, whole
 from countwise.core.random import seed_of
 from countwise.errors import InputError
@@ -18,7 +17,7 @@ class Settings:
 
     method: str = DEFAULT_METHOD
     options: Mapping[str, Any] = field(default_factory=dict)
-    n_comps: int = DEFAULT_DIMS
+    n_comps: int | None = None
     n_neighbors: int = 15
     resolution: float | None = None
     n_clusters: int | None = None
@@ -34,12 +33,18 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        get_method(self.method).resolve(self.options)
-        whole("The number of dimensions", self.n_comps)
+        method = get_method(self.method)
+        method.resolve(self.options)
+        if "n_comps" in self.options:
+            raise InputError("Give the number of dimensions as --dims.")
+        if self.n_comps is not None:
+            whole("The number of dimensions", self.n_comps)
         whole("The number of neighbours", self.n_neighbors, least=2)
         seed_of(self.seed)
         if self.resolution is not None:
             positive("The resolution", self.resolution)
+            if method.model.is_spectral:
+                raise InputError(f"{method.name} takes a number of clusters, not a resolution.")
         if self.n_clusters is not None:
             whole("The number of clusters", self.n_clusters)
             if self.resolution is not None:

@@ -8,7 +8,26 @@ To draw in a pyplot window or in a grid of your own, pass ``ax``.
 from countwise.pl.cells import embedding
 from countwise.pl.clusters import cluster_depth, cluster_samples
 from countwise.pl.components import variance
+from countwise.pl.count_space import (
+    approximation_error,
+    count_matrix,
+    eigenvalues,
+    elbow,
+    gene_counts,
+)
 from countwise.pl.markers import marker_dots
 from countwise.pl.quality import qc
 
-__all__ = ["cluster_depth", "cluster_samples", "embedding", "marker_dots", "qc", "variance"]
+__all__ = [
+    "approximation_error",
+    "cluster_depth",
+    "cluster_samples",
+    "count_matrix",
+    "eigenvalues",
+    "elbow",
+    "embedding",
+    "gene_counts",
+    "marker_dots",
+    "qc",
+    "variance",
+]

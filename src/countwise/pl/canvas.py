@@ -17,8 +17,9 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 
-from countwise.pl.colors import INK, MUTED
+from countwise.pl.colors import ACCENT, INK, MUTED
 
 FONT_SIZE = 9
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False, "size": FONT_SIZE, "color": INK}
@@ -72,6 +73,15 @@ def panel(ax: Axes | None, width: float, height: float, **margins: float) -> Axe
     return new_panels(1, width, height, **margins)[0] if ax is None else ax
 
 
+def series(ax: Axes | None, steps: np.ndarray, values: np.ndarray) -> Axes:
+    """Draw values at consecutive whole numbers, as joined points."""
+    ax = panel(ax, 4.2, 2.4)
+    ax.plot(steps, values, "o-", color=ACCENT, markersize=3.5, linewidth=0.8)
+    ax.set_xlim(steps[0] - 1, steps[-1] + 1)
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    return ax
+
+
 def figure_of(ax: Axes) -> Figure:
     """The whole figure, even if the axes lie in a subfigure."""
     return ax.figure.figure
@@ -123,10 +133,15 @@ def legend_width(labels: Sequence[object]) -> float:
     return 0.2 + math.ceil(len(labels) / _LEGEND_ROWS) * (0.4 + text_width(labels))
 
 
-def add_legend(ax: Axes, labels: Sequence[object], colors: Sequence[str]) -> None:
+def add_legend(
+    ax: Axes, labels: Sequence[object], colors: Sequence[str], outline: str | None = None
+) -> None:
     """Put a key to categories on the right of the axes."""
     legend = ax.legend(
-        [Line2D([], [], linestyle="", marker="o", color=color) for color in colors],
+        [
+            Line2D([], [], linestyle="", marker="o", color=color, mec=outline or color)
+            for color in colors
+        ],
         # Named afterwards, because matplotlib drops labels that begin with an underscore.
         ["?"] * len(labels),
         loc="center left",

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.colors import LogNorm, Normalize, to_rgba_array
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from countwise.api import keys
 from countwise.api.expression import log_expression
@@ -28,6 +29,9 @@ def embedding(
     color: str = keys.CLUSTER,
     *,
     basis: str | None = None,
+    components: tuple[int, int] | None = None,
+    counts: bool = False,
+    layer: str | None = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw each cell as a point, coloured by an annotation or a gene.
@@ -41,7 +45,13 @@ def embedding(
         log(1 + count / size factor). Its zeros are grey, as are missing annotations.
     basis
         A key of ``obsm``, with or without ``X_``. By default the UMAP if there is one, and
-        otherwise the first two dimensions of the embedding.
+        otherwise the embedding. "meta_genes" sets two meta-genes against each other.
+    components
+        Two of its columns, numbered from 1. By default the first two that vary.
+    counts
+        Show a gene's counts as they are.
+    layer
+        Where the counts are, if not in `X`.
     ax
         Axes to draw in, in place of a new figure.
 
@@ -49,20 +59,28 @@ def embedding(
     -------
     The figure.
     """
-    points, axis_name = lookup.coordinates(adata, basis)
+    points, axis_name, components, are_counts = lookup.coordinates(adata, basis, components)
     title = color
     if color not in adata.obs and color != keys.CLUSTER:
         gene = _find_gene(adata, color)
         title = gene_symbols(adata.var)[gene[0]]
-        ax = _draw_expression(ax, points, log_expression(adata, gene).toarray()[:, 0])
+        if counts:
+            ax = _draw_expression(ax, points, lookup.gene_counts(adata, gene, layer)[:, 0], "Count")
+        else:
+            logs = log_expression(adata, gene, layer).toarray()[:, 0]
+            ax = _draw_expression(ax, points, logs, "Log expression")
     elif lookup.is_quantity(values := lookup.column(adata, color)):
         ax = _draw_quantity(ax, points, values)
     else:
         ax = _draw_categories(ax, points, adata, color)
 
-    ax.set(xticks=[], yticks=[])
-    ax.set_xlabel(f"{axis_name} 1", **canvas.PLAIN)
-    ax.set_ylabel(f"{axis_name} 2", **canvas.PLAIN)
+    if are_counts:
+        ax.locator_params(nbins=4, integer=True)
+        ax.tick_params("y", labelrotation=90)
+    else:
+        ax.set(xticks=[], yticks=[])
+    ax.set_xlabel(f"{axis_name} {components[0]}", **canvas.PLAIN)
+    ax.set_ylabel(f"{axis_name} {components[1]}", **canvas.PLAIN)
     ax.set_title(title, pad=10, **canvas.PLAIN).set_fontsize(canvas.FONT_SIZE + 2)
     return canvas.figure_of(ax)
 
@@ -91,13 +109,15 @@ def _find_gene(adata: AnnData, name: str) -> np.ndarray:
         raise InputError(f"obs has no column {name!r}, so it was read as a gene. {error}") from None
 
 
-def _draw_expression(ax: Axes | None, points: np.ndarray, values: np.ndarray) -> Axes:
+def _draw_expression(ax: Axes | None, points: np.ndarray, values: np.ndarray, units: str) -> Axes:
     ax = _square(ax, right=_COLORBAR_MARGIN)
     _scatter(ax, points, values == 0, color=colors.ABSENT)
     rising = np.argsort(values)[np.count_nonzero(values == 0) :]
     scale = Normalize(0, values.max() or 1)
     drawn = _scatter(ax, points, rising, c=values[rising], cmap=colors.EXPRESSION, norm=scale)
-    canvas.add_colorbar(ax, drawn, "Log expression")
+    bar = canvas.add_colorbar(ax, drawn, units)
+    if values.dtype.kind in "iu":
+        bar.locator = MaxNLocator(5, integer=True)
     return ax
 
 
@@ -148,7 +168,7 @@ def _draw_categories(ax: Axes | None, points: np.ndarray, adata: AnnData, column
 
 
 def _square(ax: Axes | None, right: float) -> Axes:
-    return canvas.panel(ax, _SIDE, _SIDE, left=0.35, bottom=0.35, top=0.4, right=right)
+    return canvas.panel(ax, _SIDE, _SIDE, left=0.55, bottom=0.55, top=0.4, right=right)
 
 
 def _scatter(ax: Axes, points: np.ndarray, cells: np.ndarray, **fill: Any) -> PathCollection:

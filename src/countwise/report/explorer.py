@@ -24,12 +24,13 @@ _MAX_CATEGORIES = 100
 def explorer_data(adata: AnnData, markers: pd.DataFrame, sample: str | None) -> dict[str, Any]:
     """Everything that the map can show, ready for JSON."""
     cells = _choose_cells(lookup.categories(adata, keys.CLUSTER))
-    points, axis_name = lookup.coordinates(adata)
+    points, axis_name, components, _ = lookup.coordinates(adata)
     labels = label_positions(points, lookup.categories(adata, keys.CLUSTER))
     depths = adata.obs[keys.TOTAL_COUNTS].to_numpy()[cells]
     return {
         "names": adata.obs_names[cells].tolist(),
         "axis": axis_name,
+        "components": components,
         "x": _pack(points[cells, 0], "<f4"),
         "y": _pack(points[cells, 1], "<f4"),
         "labels": [{"name": name, "x": x, "y": y} for name, (x, y) in labels.items()],

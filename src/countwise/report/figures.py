@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 
 from countwise import pl
 from countwise.api import keys
+from countwise.api.embeddings import record_of
 from countwise.pl import lookup
 
 _DOT_PLOT_COLUMNS = 60
@@ -50,8 +51,13 @@ def draw_figures(adata: AnnData, markers: pd.DataFrame, sample: str | None) -> d
             figures["dots"] = pl.marker_dots(adata, n_genes=max(n_genes, markers["rank"].min()))
         if sample is not None:
             figures["samples"] = pl.cluster_samples(adata, sample)
-        if lookup.embedding_used(adata) == keys.PCA:
+        used = lookup.embedding_used(adata)
+        if used == keys.PCA and used in adata.obsm:
             figures["variance"] = pl.variance(adata)
+        if "eigenvalues" in record_of(adata, used):
+            figures["eigenvalues"] = pl.eigenvalues(adata, use_rep=used)
+        if "errors" in record_of(adata, used):
+            figures["errors"] = pl.approximation_error(adata, use_rep=used)
         return {name: _picture(figure, name) for name, figure in figures.items()}
 
 

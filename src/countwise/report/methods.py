@@ -48,7 +48,6 @@ def describe_methods(adata: AnnData) -> Methods:
         references.append(reference.rstrip("."))
         return f" [{len(references)}]"
 
-    algorithm = choices["clustering"]
     search = "exact" if choices["exact_neighbors"] else "approximate"
     sentences = [
         f"Counts were analysed with countwise {record['versions']['countwise']} "
@@ -57,11 +56,16 @@ def describe_methods(adata: AnnData) -> Methods:
         f"Expression was represented by {choices['method_description']}"
         f"{cite(choices.get('method_citation'))}, and {plural(choices['n_genes_used'], 'gene')} "
         f"were reduced to {choices['dims']} {choices['embedding']}.",
-        f"A graph of each cell's {choices['n_neighbors']} nearest neighbours ({search} search) was "
-        f"divided into {plural(choices['n_clusters'], 'cluster')} with the "
-        f"{algorithm.capitalize()} algorithm{cite(_REFERENCES.get(algorithm))} at resolution "
-        f"{choices['resolution']:.3g}.",
     ]
+    clusters = plural(choices["n_clusters"], "cluster")
+    if choices["clustering"] == "leiden":
+        sentences.append(
+            f"A graph of each cell's {choices['n_neighbors']} nearest neighbours ({search} search) "
+            f"was divided into {clusters} with the Leiden algorithm{cite(_REFERENCES['leiden'])} "
+            f"at resolution {choices['resolution']:.3g}."
+        )
+    else:
+        sentences.append(f"These were divided into {clusters} by k-means, from ten starts.")
     if keys.UMAP in adata.obsm:
         sentences.append(f"Cells were displayed with UMAP{cite(_REFERENCES['umap'])}.")
     if keys.MARKERS in adata.uns:

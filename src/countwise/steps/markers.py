@@ -1,6 +1,6 @@
 """Marker genes of each group against the other cells, from the counts alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from countwise.core.counts import Counts
 from countwise.core.jit import kernel
 from countwise.core.subsample import SubsampledCells
 from countwise.steps.depth_strata import depth_strata
-from countwise.steps.rank_sums import benjamini_hochberg, rank_sums
+from countwise.steps.rank_sums import RankSums, benjamini_hochberg, rank_sums
 
 _PRIOR_MOLECULES = 2.0
 
@@ -38,9 +38,26 @@ def find_markers(counts: Counts, groups: np.ndarray, genes: np.ndarray, *, seed:
     strata, depths = depth_strata(counts.margins.cell_totals, groups)
     equal_depth = SubsampledCells(counts, depths[strata], seed)
     ranks = rank_sums(equal_depth.select(genes=genes), groups, strata)
+    return _with_effects(counts, groups, genes, ranks, ranks.p_two_sided())
+
+
+def plain_markers(
+    counts: Counts, groups: np.ndarray, genes: np.ndarray, *, by_detection: bool
+) -> Markers:
+    """One-sided tests on the counts as they are, as in countland. Depth is not allowed for."""
+    groups = groups.astype(np.int64)
+    ranks = rank_sums(counts.select(genes=genes), groups, np.zeros_like(groups))
+    found = _with_effects(counts, groups, genes, ranks, ranks.p_greater())
+    if not by_detection:
+        return found
+    return replace(found, order=np.lexsort((-found.auc, found.detected_out - found.detected_in)))
+
+
+def _with_effects(
+    counts: Counts, groups: np.ndarray, genes: np.ndarray, ranks: RankSums, p_value: np.ndarray
+) -> Markers:
     totals, detected_in, detected_out = group_summaries(counts, groups)
-    fold_change = log2_fold_change(totals)[:, genes]
-    p_value, auc = ranks.p_two_sided(), ranks.auc
+    fold_change, auc = log2_fold_change(totals)[:, genes], ranks.auc
     return Markers(
         auc,
         ranks.z,
@@ -49,7 +66,7 @@ def find_markers(counts: Counts, groups: np.ndarray, genes: np.ndarray, *, seed:
         fold_change,
         detected_in[:, genes],
         detected_out[:, genes],
-        order=np.lexsort((-fold_change, -auc), axis=1),
+        order=np.lexsort((-fold_change, -auc)),
     )
 
 

@@ -36,6 +36,10 @@ class RankSums:
     def p_two_sided(self) -> np.ndarray:
         return 2 * special.ndtr(-np.abs(self.z))
 
+    def p_greater(self) -> np.ndarray:
+        """One-sided, for higher counts in the group. A constant gene gets 1."""
+        return np.where(self.variance > 0, special.ndtr(-self._standardised(self.excess - 0.5)), 1)
+
     def _standardised(self, difference: np.ndarray) -> np.ndarray:
         spread = np.sqrt(self.variance)
         return np.divide(difference, spread, out=np.zeros_like(spread), where=spread > 0)

@@ -16,7 +16,7 @@ from countwise.core.jit import fast_kernel, inline
 from countwise.core.parallel import for_each, pieces, threads
 from countwise.core.progress import tracked
 from countwise.core.random import random_below, random_bits
-from countwise.steps.spectral import spectral_layout
+from countwise.steps.graph_layout import spectral_layout
 
 _CELLS_PER_TASK = 8192
 _BATCH = 2048

@@ -158,8 +158,8 @@
 
   // Plotly keeps the zoom in this object, so that it lasts from one colouring to the next.
   const layout = {
-    xaxis: axis(x, 1),
-    yaxis: axis(y, 2),
+    xaxis: axis(x, data.components[0]),
+    yaxis: axis(y, data.components[1]),
     margin: { l: 26, r: 2, t: 2, b: 26 },
     font: { family: getComputedStyle(map).fontFamily, color: getComputedStyle(map).color },
     hovermode: "closest",

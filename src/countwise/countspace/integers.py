@@ -1,0 +1,82 @@
+"""The counts approximated in whole numbers."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+
+from countwise.api import keys
+from countwise.api.embed import embed
+from countwise.api.fits import apply_method
+from countwise.core.options import whole
+from countwise.core.random import Rng, seed_of
+
+_METHOD = "countland_ima"
+
+
+def approximate(
+    adata: AnnData,
+    n_comps: int = 15,
+    *,
+    u_bounds: tuple[int, int] = (0, 5),
+    v_bounds: tuple[int, int] = (0, 10),
+    layer: str | None = None,
+    mask_var: str | Iterable[Any] | None = None,
+    key_added: str | None = None,
+    rng: Rng = 0,
+    copy: bool = False,
+) -> AnnData | None:
+    """Approximate the counts `C` by ``U diag(weights) V'``, all in whole numbers.
+
+    Writes the embedding ``C V diag(weights)`` to ``obsm["X_countland_ima"]``, `U` to
+    ``obsm["countland_ima_factors"]`` and `V` to ``varm["countland_ima"]``, with the most useful
+    component first. ``uns["countland_ima"]`` has the `weights`, the `fit`, and the `errors` with
+    0, 1, 2, ... components. The optimum is local, and depends on the seed.
+
+    Parameters
+    ----------
+    n_comps
+        The rank.
+    u_bounds, v_bounds
+        The least and greatest entry of `U` and of `V`.
+    adata, layer, mask_var, key_added, rng, copy
+        As for `countwise.embed`.
+    """
+    options = _options(u_bounds, v_bounds)
+    options |= {"layer": layer, "mask_var": mask_var}
+    return embed(
+        adata, _METHOD, n_comps=n_comps, key_added=key_added, rng=rng, copy=copy, **options
+    )
+
+
+def elbow(
+    adata: AnnData,
+    max_comps: int = 15,
+    *,
+    u_bounds: tuple[int, int] = (0, 5),
+    v_bounds: tuple[int, int] = (0, 10),
+    layer: str | None = None,
+    mask_var: str | Iterable[Any] | None = None,
+    rng: Rng = 0,
+    copy: bool = False,
+) -> AnnData | None:
+    """Fit every rank up to `max_comps` afresh, to choose one with `countwise.pl.elbow`.
+
+    Writes the errors at ranks 0, 1, 2, ... to ``uns["countland_elbow"]["errors"]``. The other
+    parameters are those of `approximate`.
+    """
+    seed, errors = seed_of(rng), np.empty(whole("max_comps", max_comps) + 1)
+    for rank in range(1, max_comps + 1):
+        options = _options(u_bounds, v_bounds) | {"n_comps": rank}
+        found = apply_method(adata, _METHOD, layer, mask_var, seed, options).embedded()
+        errors[[0, rank]] = found.facts["errors"][[0, -1]]
+    adata = adata.copy() if copy else adata
+    adata.uns[keys.ELBOW] = {"errors": errors}
+    return adata if copy else None
+
+
+def _options(u_bounds: tuple[int, int], v_bounds: tuple[int, int]) -> dict[str, Any]:
+    (u_min, u_max), (v_min, v_max) = u_bounds, v_bounds
+    bounds = {"u_min": u_min, "u_max": u_max, "v_min": v_min, "v_max": v_max}
+    return bounds | {"gene_cap": None, "cell_total": None}

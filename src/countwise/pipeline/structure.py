@@ -1,0 +1,96 @@
+"""From the kept cells to a graph, clusters and a UMAP, by the route that suits the method."""
+
+from anndata import AnnData
+
+from countwise import countspace
+from countwise.api import keys
+from countwise.api.embed import embed
+from countwise.api.embeddings import record_of
+from countwise.api.graph import cluster, neighbors, umap
+from countwise.errors import plural
+from countwise.methods.model import Embedder
+from countwise.methods.registry import Method, get_method
+from countwise.pipeline.record import Record, timed
+from countwise.pipeline.settings import Settings
+
+_EIGENVALUES_TO_CHOOSE_FROM = 30
+
+
+def find_structure(adata: AnnData, settings: Settings, record: Record) -> None:
+    """Annotate `adata`, and note in `record` what was done."""
+    method = get_method(settings.method)
+    route = _spectral_route if method.model.is_spectral else _graph_route
+    route(adata, method, settings, record)
+    if settings.umap:
+        with timed(record.seconds, "umap", "Laying out the UMAP"):
+            umap(adata, rng=settings.seed)
+    graph = adata.uns[keys.NEIGHBORS]["params"]
+    record.choices |= {
+        "method": method.name,
+        "method_description": method.description,
+        "method_citation": method.citation,
+        "n_genes_used": int(adata.var[keys.SELECTED_GENES].sum()),
+        "n_neighbors": graph["n_neighbors"],
+        "exact_neighbors": graph["exact"],
+        "n_clusters": len(adata.obs[keys.CLUSTER].cat.categories),
+    }
+
+
+def _graph_route(adata: AnnData, method: Method, settings: Settings, record: Record) -> None:
+    _embed(adata, method, settings.n_comps, settings, record)
+    with timed(record.seconds, "neighbors", "Finding neighbours"):
+        neighbors(adata, n_neighbors=settings.n_neighbors, rng=settings.seed)
+    with timed(record.seconds, "cluster", "Clustering"):
+        resolution = settings.resolution or 1.0
+        cluster(adata, resolution=resolution, n_clusters=settings.n_clusters, rng=settings.seed)
+    resolution = adata.uns[keys.CLUSTER]["params"]["resolution"]
+    record.choices |= {"clustering": "leiden", "resolution": resolution}
+
+
+def _spectral_route(adata: AnnData, method: Method, settings: Settings, record: Record) -> None:
+    """k-means on the leading eigenvectors. The graph serves only the UMAP and scanpy."""
+    asked = settings.n_comps or 0
+    shown = max(_EIGENVALUES_TO_CHOOSE_FROM, (settings.n_clusters or 0) + 5)
+    _embed(adata, method, max(asked, min(shown, adata.n_obs)), settings, record)
+    n_clusters = settings.n_clusters or adata.uns[method.name]["suggested_clusters"]
+    if settings.n_clusters is None:
+        record.notes.append(
+            f"The last clear gap in the eigenvalues suggests {plural(n_clusters, 'cluster')}. "
+            "Look at their plot in the report, and set the number of clusters if you disagree."
+        )
+    wanted = asked or max(n_clusters + method.spare_components, 2)
+    dims = record.choices["dims"] = min(wanted, record.choices["dims"])
+    with timed(record.seconds, "cluster", "Clustering"):
+        countspace.cluster(adata, n_clusters, n_comps=dims, rng=settings.seed)
+    with timed(record.seconds, "neighbors", "Finding neighbours"):
+        neighbors(adata, n_neighbors=settings.n_neighbors, n_pcs=dims, rng=settings.seed)
+    record.choices["clustering"] = "k-means"
+
+
+def _embed(
+    adata: AnnData, method: Method, n_comps: int | None, settings: Settings, record: Record
+) -> None:
+    with timed(record.seconds, "embed", "Embedding"):
+        embed(adata, method.name, n_comps=n_comps, rng=settings.seed, **settings.options)
+    key, model = adata.uns[keys.LATEST_EMBEDDING], method.model
+    facts = record_of(adata, key)
+    record.choices |= {
+        "method_options": facts["params"]["options"],
+        "embedding": model.coordinates if issubclass(model, Embedder) else "principal components",
+        "dims": adata.obsm[key].shape[1],
+    }
+    if "share_kept" in facts:
+        record.notes.append(_subsampling_note(dict(facts)))
+
+
+def _subsampling_note(facts: dict) -> str:
+    steps = []
+    if "gene_cap" in facts:
+        steps.append(f"each gene to at most {plural(facts['gene_cap'], 'molecule')}")
+    if "cell_total" in facts:
+        whole = f" ({plural(facts['n_shallow'], 'cell')} had fewer, and kept them all)"
+        steps.append(f"each cell to {facts['cell_total']:,}{whole if facts['n_shallow'] else ''}")
+    return (
+        f"For the embedding, counts were subsampled: {', then '.join(steps)}. "
+        f"That kept {facts['share_kept']:.0%} of the molecules."
+    )
