@@ -17,12 +17,12 @@ import harness
 CLUSTERS = 11
 
 
-def ours(adata: object) -> object:
+def ours(adata: object, seed: int = 0) -> object:
     """Labels from the matrix-free embedding."""
     import countwise as cw
 
     cw.countspace.embed(adata, CLUSTERS)
-    cw.countspace.cluster(adata, CLUSTERS)
+    cw.countspace.cluster(adata, CLUSTERS, rng=seed)
     return adata.obs["cluster"]
 
 
@@ -47,7 +47,7 @@ def against_original(data: Path, repeats: int) -> None:
 
     adata = cw.read(data)
     with cw.threads(1), threadpool_limits(1):
-        seconds, labels = harness.cpu_seconds(lambda: ours(adata), repeats)
+        seconds, _ = harness.cpu_seconds(lambda: ours(adata), repeats)
         explicit, _ = harness.cpu_seconds(lambda: cw.countspace.dot_products(adata), repeats)
         rows = {
             "countwise": {"CPU seconds": seconds},
@@ -55,18 +55,15 @@ def against_original(data: Path, repeats: int) -> None:
         }
         if harness.installed(["countland"]):
             adata.X = adata.X.astype("int64")
-            times, labellings = zip(*(original(adata) for _ in range(repeats + 1)), strict=True)
+            times, labellings = zip(*(original(adata) for _ in range(repeats)), strict=True)
             theirs = statistics.median(times)
-
-            def agreement(found: object, others: tuple) -> float:
-                return statistics.mean(adjusted_rand_score(found, other) for other in others)
-
+            # k-means has local optima here, so both sides are run from several starts.
+            scores = [adjusted_rand_score(ours(adata, i), labellings[i]) for i in range(repeats)]
             for row in rows.values():
                 row["times as fast"] = theirs / row["CPU seconds"]
-                row["ARI with countland"] = agreement(labels, labellings)
-            # Its k-means is not seeded, so it does not agree with itself either.
-            itself = agreement(labellings[0], labellings[1:])
-            rows["countland"] = {"CPU seconds": theirs, "ARI with countland": itself}
+                row["ARI with countland, median"] = statistics.median(scores)
+                row["lowest"] = min(scores)
+            rows["countland"] = {"CPU seconds": theirs}
     harness.print_table(f"`{data.name}`, one thread", rows, digits=3)
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import countwise as cw
-from countwise.methods.model import Transformation
+from countwise.methods.model import Metric, Transformation
 
 from helpers import (
     annotated,
@@ -85,6 +85,9 @@ def outputs(adata, method):
 
 
 def placement(adata, method, **options):
+    if issubclass(cw.METHODS[method].model, Metric):
+        cw.neighbors(adata, method, n_neighbors=3, **options)
+        return adata.obsp["distances"].toarray()
     cw.embed(adata, method, n_comps=4, **options)
     return adata.obsm[adata.uns["countwise_embedding"]]
 

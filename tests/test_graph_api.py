@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from countwise.api.graph import cluster, neighbors, umap
+from countwise import cluster, neighbors, umap
 from countwise.core.progress import listening
 from countwise.errors import CountwiseWarning, InputError
 

@@ -2,8 +2,9 @@ from . import countspace, pl, simulate
 from .api.clusters import cluster_summary
 from .api.embed import embed
 from .api.fits import Fit, fit, load_fit
-from .api.graph import cluster, neighbors, umap
+from .api.graph import cluster, umap
 from .api.markers import marker_table, markers
+from .api.neighbors import neighbors
 from .api.qc import qc
 from .api.transform import corrected_counts, transform
 from .core.parallel import threads

@@ -5,9 +5,45 @@ from typing import Any
 
 import numpy as np
 from anndata import AnnData
+from scipy import sparse
 
 from countwise.api import keys
-from countwise.errors import InputError
+from countwise.core.options import whole
+from countwise.errors import InputError, plural
+
+# Distances are stored in float32, which ends at 3e38.
+_MAX_COORDINATE = 1e30
+
+
+def default_embedding(adata: AnnData) -> str:
+    """The key of the embedding that `embed` wrote last, or else of scanpy's PCA."""
+    for key in (adata.uns.get(keys.LATEST_EMBEDDING), keys.PCA, "pca"):
+        if isinstance(key, str) and key in adata.obsm:
+            return key
+    raise InputError("There is no embedding. Call cw.embed first, or name one with use_rep.")
+
+
+def points_of(adata: AnnData, key: str, n_pcs: int | None = None) -> np.ndarray:
+    """``obsm[key]``, or its leading columns, checked to be finite numbers."""
+    if key not in adata.obsm:
+        found = ", ".join(map(repr, adata.obsm)) or "nothing"
+        raise InputError(f"obsm has no {key!r}; it holds {found}. Call cw.embed to make one.")
+    stored = adata.obsm[key]
+    points = stored.toarray() if sparse.issparse(stored) else np.asarray(stored)
+    if points.ndim != 2 or points.shape[1] == 0 or points.dtype.kind not in "fiu":
+        raise InputError(f"obsm[{key!r}] must be a matrix of numbers, cells x dimensions.")
+    if n_pcs is not None:
+        whole("n_pcs", n_pcs)
+        if n_pcs > points.shape[1]:
+            available = plural(points.shape[1], "dimension")
+            raise InputError(f"n_pcs is {n_pcs}, but obsm[{key!r}] has only {available}.")
+        points = points[:, :n_pcs]
+    if not -_MAX_COORDINATE < float(points.min()) <= float(points.max()) < _MAX_COORDINATE:
+        raise InputError(
+            f"obsm[{key!r}] has missing, infinite or huge values. Remove those cells, or call "
+            "cw.embed again."
+        )
+    return points
 
 
 def embedding_with(adata: AnnData, fact: str, use_rep: str | None) -> tuple[str, Mapping] | None:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from countwise.api.covariates import Coding, coding_of, design
 from countwise.api.genes import gene_ids
 from countwise.api.source import counts_of, gene_mask, labels_of, obs_column
 from countwise.core.counts import Counts
@@ -38,8 +39,8 @@ class Fit:
         The method's name.
     options
         The options that it was fitted with.
-    gene_ids, batches
-        The genes and batches that it knows.
+    gene_ids, batches, covariates
+        The genes, batches and covariates that it knows.
     """
 
     method: str
@@ -47,6 +48,7 @@ class Fit:
     seed: int
     gene_ids: list[str]
     batches: list[str]
+    covariates: Coding
     parameters: Parameters
 
     def __repr__(self) -> str:
@@ -173,16 +175,20 @@ def _fit(
     if "overdispersion" in options:
         options["overdispersion"] = _per_gene(adata, features, options["overdispersion"])
     batch = _batches(adata, options.get("batch"))
+    coding = coding_of(adata, options.get("covariates"))
+    if coding:
+        recorded["covariates"] = list(coding)
     parameters, cells, embedding = fit_parameters(
         method.model,
         counts,
         options,
         batch=batch.codes.astype(np.int64),
+        covariates=design(adata, coding),
         candidates=candidates,
         seed=seed,
     )
     ids = list(gene_ids(adata.var)[features])
-    fitted = Fit(name, recorded, seed, ids, list(batch.categories), parameters)
+    fitted = Fit(name, recorded, seed, ids, list(batch.categories), coding, parameters)
     wanted = np.ones(len(parameters.selected), bool)
     return Applied(fitted, counts, cells, features, wanted, embedding)
 
@@ -230,9 +236,8 @@ def _line_up(
         own_factors = _own_size_factors(adata, options["size_factors"])
     size_factors = rule.apply(counts, measured) if own_factors is None else own_factors
     codes = batch.set_categories(fitted.batches).codes.astype(np.int64)
-    return Applied(
-        fitted, counts, Cells(size_factors, codes, measured, fitted.seed), columns, wanted
-    )
+    cells = Cells(size_factors, codes, measured, fitted.seed, design(adata, fitted.covariates))
+    return Applied(fitted, counts, cells, columns, wanted)
 
 
 def _match_genes(known: list[str], found: np.ndarray) -> np.ndarray:

@@ -176,11 +176,13 @@ def _summary(record: dict[str, Any], quality: dict[str, Any], seconds: float) ->
     if not quality["n_mito_genes"]:
         kept += "; mitochondrial share not assessed"
     method = f"{choices['method']} of {plural(choices['n_genes_used'], 'gene')}"
+    if "dims" in choices:
+        method += f", in {plural(choices['dims'], 'dimension')}"
     return "\n".join(
         [
             f"\nRead      {read}",
             f"Kept      {kept}",
-            f"Method    {method}, in {plural(choices['dims'], 'dimension')}",
+            f"Method    {method}",
             f"Found     {plural(choices['n_clusters'], 'cluster')}, in {seconds:.1f} seconds",
         ]
     )

@@ -36,7 +36,7 @@ def as_float(data: np.ndarray, values: np.ndarray) -> None:
 def log1p(values: np.ndarray) -> None:
     """`log(1 + x)` in place, for `x >= 0`."""
     for entry in range(len(values)):
-        values[entry] = _log1p(values[entry])
+        values[entry] = log1p_of(values[entry])
 
 
 @kernel
@@ -44,7 +44,7 @@ def acosh2p1(values: np.ndarray) -> None:
     """`acosh(2 x + 1)` in place, in a form that keeps its digits for tiny `x`."""
     for entry in range(len(values)):
         x = values[entry]
-        values[entry] = _log1p(np.float32(2) * (x + np.sqrt(x) * np.sqrt(x + _ONE)))
+        values[entry] = log1p_of(np.float32(2) * (x + np.sqrt(x) * np.sqrt(x + _ONE)))
 
 
 @kernel
@@ -62,7 +62,7 @@ def _scale_genes(indices: np.ndarray, values: np.ndarray, factors: np.ndarray) -
 
 
 @inline
-def _log1p(x: np.float32) -> np.float32:
+def log1p_of(x: np.float32) -> np.float32:
     """Within 3e-7 of `log1p`, relatively. A call to the C library would stop vectorisation."""
     rounded = _ONE + x
     # rounded = 2**exponent * mantissa, with the mantissa between sqrt(1/2) and sqrt(2).
@@ -75,6 +75,19 @@ def _log1p(x: np.float32) -> np.float32:
     log_mantissa = s * (np.float32(2) + t * (np.float32(2 / 3) + t * series))
     lost_in_rounding = (x - (rounded - _ONE)) / rounded
     return np.float32(np.int32(exponent)) * np.float32(np.log(2)) + log_mantissa + lost_in_rounding
+
+
+@inline
+def exp_of(x: np.float32) -> np.float32:
+    """Within 3e-7 of `exp`, relatively, for `x` up to 88; at least 1e-35. It vectorises."""
+    x = max(x, np.float32(-80))
+    power = np.rint(x * np.float32(1 / np.log(2)))
+    # log(2) in two parts, the first so short that its multiples are exact.
+    r = x - power * np.float32(0.693359375)
+    r += power * np.float32(2.12194440e-4)
+    tail = np.float32(1 / 24) + r * (np.float32(1 / 120) + r * np.float32(1 / 720))
+    series = _ONE + r * (_ONE + r * (np.float32(1 / 2) + r * (np.float32(1 / 6) + r * tail)))
+    return series * _from_bits(np.int32((np.int32(power) + 127) << _MANTISSA_BITS))
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -48,6 +48,7 @@ def fit_parameters(
     options: Mapping[str, Any],
     *,
     batch: np.ndarray,
+    covariates: np.ndarray,
     candidates: np.ndarray,
     seed: int,
 ) -> tuple[Parameters, Cells, Embedding | None]:
@@ -59,7 +60,7 @@ def fit_parameters(
     n_genes = None if options["n_genes"] is None else whole("n_genes", options["n_genes"])
     zscore = one_of("zscore", options.get("zscore", False), True, False)
     rule, size_factors = fit_size_factors(counts, options["size_factors"])
-    cells = Cells(size_factors, batch, np.ones(counts.n_genes, bool), seed)
+    cells = Cells(size_factors, batch, np.ones(counts.n_genes, bool), seed, covariates)
     own = {name: options[name] for name in model_type.options()}
     selects = n_genes is not None and n_genes < len(candidates)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from countwise.core.counts import Counts
 from countwise.core.transformed import Transformed
+from countwise.steps.neighbors import Neighbors
 
 
 @dataclass(frozen=True)
@@ -17,13 +18,15 @@ class Cells:
     """What a model may know of the cells besides their counts.
 
     `batch` holds codes from 0. `measured` masks the genes of the fit that these cells have; the
-    others' counts read as 0.
+    others' counts read as 0. `covariates` has a column for each number that the user named, as
+    given, and a column of 0 and 1 for each category but a covariate's first.
     """
 
     size_factors: np.ndarray
     batch: np.ndarray
     measured: np.ndarray
     seed: int
+    covariates: np.ndarray
 
     def of_genes(self, genes: np.ndarray) -> "Cells":
         return replace(self, measured=self.measured[genes])
@@ -50,6 +53,7 @@ class Model(ABC):
     fit: ClassVar[Callable[..., Any]]
 
     takes_batch: ClassVar[bool] = False
+    takes_covariates: ClassVar[bool] = False
     takes_empty_cells: ClassVar[bool] = False
     is_random: ClassVar[bool] = False
     is_nested: ClassVar[bool] = False
@@ -96,3 +100,14 @@ class Embedder(Model):
     def project(self, counts: Counts, cells: Cells) -> Embedding:
         """Place any cells, if it `fits_new_cells`. `counts` has the selected genes."""
         raise NotImplementedError
+
+
+class Metric(Model):
+    """A model that gives distances between cells, and no coordinates.
+
+    `fit` sees only the selected genes.
+    """
+
+    @abstractmethod
+    def neighbors(self, counts: Counts, cells: Cells, k: int, exact: bool | None) -> Neighbors:
+        """Each cell's `k` nearest others. By default the search is exact where that is quick."""

@@ -42,6 +42,8 @@ class Method:
             shared["zscore"] = False
         if self.model.takes_batch:
             shared["batch"] = None
+        if self.model.takes_covariates:
+            shared["covariates"] = None
         options = shared | self.model.options() | dict(self.defaults)
         return {name: value for name, value in options.items() if name not in self.fixed}
 

@@ -7,6 +7,7 @@ from typing import Any
 from countwise.core.options import positive, whole
 from countwise.core.random import seed_of
 from countwise.errors import InputError
+from countwise.methods.model import Metric
 from countwise.methods.registry import DEFAULT_METHOD, get_method
 from countwise.steps.qc import Thresholds
 
@@ -49,6 +50,8 @@ class Settings:
             whole("The number of clusters", self.n_clusters)
             if self.resolution is not None:
                 raise InputError("Give a resolution or a number of clusters, not both.")
+        if issubclass(method.model, Metric) and not self.umap:
+            raise InputError(f"{method.name} has no embedding, so the report needs the UMAP.")
         if self.thresholds.given() and not self.qc:
             raise InputError("Quality thresholds were given, but quality control is off.")
 

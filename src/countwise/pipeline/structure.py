@@ -6,9 +6,10 @@ from countwise import countspace
 from countwise.api import keys
 from countwise.api.embed import embed
 from countwise.api.embeddings import record_of
-from countwise.api.graph import cluster, neighbors, umap
+from countwise.api.graph import cluster, umap
+from countwise.api.neighbors import neighbors
 from countwise.errors import plural
-from countwise.methods.model import Embedder
+from countwise.methods.model import Embedder, Metric
 from countwise.methods.registry import Method, get_method
 from countwise.pipeline.record import Record, timed
 from countwise.pipeline.settings import Settings
@@ -37,9 +38,12 @@ def find_structure(adata: AnnData, settings: Settings, record: Record) -> None:
 
 
 def _graph_route(adata: AnnData, method: Method, settings: Settings, record: Record) -> None:
-    _embed(adata, method, settings.n_comps, settings, record)
-    with timed(record.seconds, "neighbors", "Finding neighbours"):
-        neighbors(adata, n_neighbors=settings.n_neighbors, rng=settings.seed)
+    if issubclass(method.model, Metric):
+        _link_by_distance(adata, method, settings, record)
+    else:
+        _embed(adata, method, settings.n_comps, settings, record)
+        with timed(record.seconds, "neighbors", "Finding neighbours"):
+            neighbors(adata, n_neighbors=settings.n_neighbors, rng=settings.seed)
     with timed(record.seconds, "cluster", "Clustering"):
         resolution = settings.resolution or 1.0
         cluster(adata, resolution=resolution, n_clusters=settings.n_clusters, rng=settings.seed)
@@ -65,6 +69,18 @@ def _spectral_route(adata: AnnData, method: Method, settings: Settings, record: 
     with timed(record.seconds, "neighbors", "Finding neighbours"):
         neighbors(adata, n_neighbors=settings.n_neighbors, n_pcs=dims, rng=settings.seed)
     record.choices["clustering"] = "k-means"
+
+
+def _link_by_distance(adata: AnnData, method: Method, settings: Settings, record: Record) -> None:
+    with timed(record.seconds, "neighbors", "Finding neighbours"):
+        size, seed = settings.n_neighbors, settings.seed
+        neighbors(adata, method.name, n_neighbors=size, rng=seed, **settings.options)
+    graph = adata.uns[keys.NEIGHBORS]["params"]
+    record.choices["method_options"] = graph["options"]
+    if settings.n_comps is not None:
+        record.notes.append(f"{method.name} has no embedding, so it took no number of dimensions.")
+    if not graph["exact"]:
+        record.notes.append(f"Neighbours were ranked by {method.name} within a shortlist.")
 
 
 def _embed(

@@ -49,13 +49,16 @@ def describe_methods(adata: AnnData) -> Methods:
         return f" [{len(references)}]"
 
     search = "exact" if choices["exact_neighbors"] else "approximate"
+    reduced = "considered"
+    if "dims" in choices:
+        reduced = f"reduced to {choices['dims']} {choices['embedding']}"
     sentences = [
         f"Counts were analysed with countwise {record['versions']['countwise']} "
         f"(random seed {record['parameters']['seed']}).",
         *_quality_control(adata),
         f"Expression was represented by {choices['method_description']}"
         f"{cite(choices.get('method_citation'))}, and {plural(choices['n_genes_used'], 'gene')} "
-        f"were reduced to {choices['dims']} {choices['embedding']}.",
+        f"were {reduced}.",
     ]
     clusters = plural(choices["n_clusters"], "cluster")
     if choices["clustering"] == "leiden":
