@@ -6,6 +6,7 @@ child has run. That is why this module loads no numerical library.
 
 import os
 import platform
+import shutil
 import statistics
 import subprocess
 import sys
@@ -122,6 +123,12 @@ def installed(packages: Iterable[str]) -> list[str]:
         else:
             print(f"Skipped {package}, which is not installed.\n")
     return found
+
+
+def has_r_package(name: str) -> bool:
+    """Whether `Rscript` is on the path and can load the package."""
+    command = ["Rscript", "-e", f"library({name})"]
+    return bool(shutil.which("Rscript")) and not subprocess.call(command, stderr=subprocess.DEVNULL)
 
 
 def positive(text: str) -> int:

@@ -4,8 +4,6 @@ Both sides go from counts in memory to the whole matrix of residuals. Loading is
 """
 
 import argparse
-import shutil
-import subprocess
 from pathlib import Path
 
 import anndata
@@ -17,12 +15,6 @@ import countwise as cw
 
 PEERS = {"pearson": "glmGamPoi", "sctransform": "sctransform"}
 WELL_SEEN = 20
-
-
-def has_r_package(name: str) -> bool:
-    """Whether `Rscript` is on the path and can load the package."""
-    command = ["Rscript", "-e", f"library({name})"]
-    return bool(shutil.which("Rscript")) and not subprocess.call(command, stderr=subprocess.DEVNULL)
 
 
 def run_original(method: str, scratch: Path, shape: tuple[int, int]) -> tuple[float, np.ndarray]:
@@ -63,7 +55,7 @@ def main() -> None:
                 options.repeats,
             )
             times[method] = {"countwise": seconds}
-            if not has_r_package(peer):
+            if not harness.has_r_package(peer):
                 print(f"Skipped R's {peer}, which is not installed.\n")
                 continue
             harness.progress(peer)

@@ -54,6 +54,13 @@ Overdispersion = Annotated[
         rich_help_panel=METHOD,
     ),
 ]
+Covariates = Annotated[
+    str | None,
+    Option(
+        help="Columns of obs, separated by commas, for a model to allow for.",
+        rich_help_panel=METHOD,
+    ),
+]
 GeneCap = Annotated[
     str | None,
     Option(

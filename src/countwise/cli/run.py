@@ -45,6 +45,7 @@ def run(
     zscore: shared.Zscore = False,
     size_factors: shared.SizeFactors = None,
     overdispersion: shared.Overdispersion = None,
+    covariates: shared.Covariates = None,
     gene_cap: shared.GeneCap = None,
     cell_total: shared.CellTotal = None,
     other_options: shared.OtherOptions = None,
@@ -86,6 +87,7 @@ def run(
                 zscore=zscore,
                 size_factors=size_factors,
                 overdispersion=overdispersion,
+                covariates=shared.comma_separated(covariates),
                 gene_cap=gene_cap,
                 cell_total=cell_total,
             ),
@@ -178,6 +180,8 @@ def _summary(record: dict[str, Any], quality: dict[str, Any], seconds: float) ->
     method = f"{choices['method']} of {plural(choices['n_genes_used'], 'gene')}"
     if "dims" in choices:
         method += f", in {plural(choices['dims'], 'dimension')}"
+    if "converged" in choices:
+        method += f"; {'' if choices['converged'] else 'not '}converged in {choices['steps']} steps"
     return "\n".join(
         [
             f"\nRead      {read}",

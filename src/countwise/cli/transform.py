@@ -28,6 +28,7 @@ def transform(
     zscore: shared.Zscore = False,
     size_factors: shared.SizeFactors = None,
     overdispersion: shared.Overdispersion = None,
+    covariates: shared.Covariates = None,
     other_options: shared.OtherOptions = None,
     fit: Annotated[
         Path | None, Option(help="Apply this saved fit, in place of fitting a method.")
@@ -66,6 +67,7 @@ def transform(
             zscore=zscore,
             size_factors=size_factors,
             overdispersion=overdispersion,
+            covariates=shared.comma_separated(covariates),
         )
         stack.enter_context(parallel.threads(threads))
 

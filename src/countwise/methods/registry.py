@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from countwise.errors import InputError
-from countwise.methods import countland, delta, residuals
+from countwise.methods import countland, delta, factor_models, residuals
 from countwise.methods.model import Model, Transformation
 from countwise.methods.sctransform import Sctransform
 
@@ -78,6 +78,7 @@ COUNT_SPACE = "count space"
 _count_space = partial(
     Method, family=COUNT_SPACE, citation="Church et al. (2022), bioRxiv", fixed=_NO_SIZE_FACTORS
 )
+_LATENT, _FACTORS = "latent expression", "count factor models"
 _DELTA, _RESIDUALS, _CONTROL = "delta method", "residuals", "control"
 
 METHODS: dict[str, Method] = {
@@ -137,6 +138,23 @@ METHODS: dict[str, Method] = {
             "randomised quantile residuals",
             "Dunn and Smyth (1996), Journal of Computational and Graphical Statistics",
             cost="high",
+        ),
+        Method(
+            "glmpca",
+            _FACTORS,
+            factor_models.GlmPca,
+            "a generalised linear factor model (GLM-PCA)",
+            "Townes, Hicks, Aryee and Irizarry (2019), Genome Biology",
+            cost="high",
+        ),
+        Method(
+            "newwave",
+            _FACTORS,
+            factor_models.NewWave,
+            "a negative binomial factor model (NewWave)",
+            "Agostinis, Romualdi, Sales and Risso (2022), Bioinformatics",
+            cost="high",
+            fixed=_NO_SIZE_FACTORS,
         ),
         Method("raw_counts", _CONTROL, delta.RawCounts, "the raw counts", fixed=_NO_SIZE_FACTORS),
         Method("scaled_raw_counts", _CONTROL, delta.ScaledCounts, "counts over size factors"),

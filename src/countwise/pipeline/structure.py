@@ -95,6 +95,13 @@ def _embed(
         "embedding": model.coordinates if issubclass(model, Embedder) else "principal components",
         "dims": adata.obsm[key].shape[1],
     }
+    if "converged" in facts:
+        record.choices |= {"converged": facts["converged"], "steps": len(facts["objective"]) - 1}
+    if facts.get("fitting_cells", adata.n_obs) < adata.n_obs:
+        record.notes.append(
+            f"The factors were fitted to {plural(facts['fitting_cells'], 'random cell')}, and all "
+            "cells were then projected onto them."
+        )
     if "share_kept" in facts:
         record.notes.append(_subsampling_note(dict(facts)))
 
