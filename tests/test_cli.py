@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from typer.testing import CliRunner
 
 import countwise as cw
 from countwise import outputs
 from countwise.cli import app
 
-from helpers import dense, shared_file, transformed
+from helpers import annotated, dense, shared_file, transformed
 
 
 def countwise(*arguments, status=0):
@@ -104,6 +105,35 @@ def test_scanpy_carries_on_from_the_printed_lines(finished):
     script = "import matplotlib; matplotlib.use('agg')" + lines + textwrap.dedent(checks)
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("form", ["dense", "csc", "untidy", "huge count", "in a layer"])
+def test_a_file_gives_its_counts_however_they_are_stored(form, tmp_path):
+    counts = dense(cw.simulate.cell_types(700, 60, n_types=2).X).astype(np.int64)
+    counts[600, 3] += 70_000 * (form == "huge count")
+    adata = annotated(sparse.csr_matrix(counts))
+    if form in ("dense", "csc"):
+        adata.X = None
+        adata.X = counts.astype(np.float32) if form == "dense" else sparse.csc_matrix(counts)
+    elif form == "untidy":
+        reverse = np.tile(np.arange(60)[::-1], 700)
+        adata.X = sparse.csr_matrix((counts[:, ::-1].ravel(), reverse, 60 * np.arange(701)))
+    elif form == "in a layer":
+        adata = annotated(sparse.csr_matrix(np.log1p(counts)))
+        adata.layers["counts"] = counts
+    adata.write_h5ad(tmp_path / "in.h5ad")
+    countwise("run", tmp_path / "in.h5ad", "-o", tmp_path / "out", "--no-qc", "--no-umap")
+    saved = ad.read_h5ad(tmp_path / "out" / "result.h5ad")
+    assert_array_equal(dense(saved.X), counts)
+    assert form != "in a layer" or np.allclose(dense(saved.layers["X_input"]), np.log1p(counts))
+
+
+def test_a_bad_value_late_in_a_file_is_named(tmp_path):
+    counts = np.ones((1500, 4))
+    counts[[700, 1400], 2] = -1
+    annotated(sparse.csr_matrix(counts)).write_h5ad(tmp_path / "in.h5ad")
+    done = countwise("run", tmp_path / "in.h5ad", "-o", tmp_path / "out", status=2)
+    assert "2 negative values; the first is -1, for cell 'c700' and gene 'g2'" in done.output
 
 
 def test_nothing_is_overwritten_unasked(data, tmp_path):

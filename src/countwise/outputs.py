@@ -8,9 +8,11 @@ import pandas as pd
 from anndata import AnnData
 
 from countwise.api import keys
+from countwise.api.dataset import Dataset
 from countwise.api.fits import apply_method
 from countwise.api.markers import marker_table
 from countwise.api.transform import transformed_layer
+from countwise.core.streamed import Streamed
 from countwise.io.write_h5ad import write_h5ad
 from countwise.io.write_table import write_table
 from countwise.pipeline.record import timed
@@ -31,7 +33,7 @@ _MARKER_COLUMNS = [
 ]
 
 
-def write_outputs(result: AnnData, folder: Path) -> None:
+def write_outputs(result: Dataset, folder: Path) -> None:
     """Write the `FILES` for what `analyse` returned. The layer for plots is made on the way."""
     record = result.uns[keys.RUN]
     with timed(record["seconds"], "report", "Drawing the report"):
@@ -40,9 +42,8 @@ def write_outputs(result: AnnData, folder: Path) -> None:
         write_table(cell_table(result), folder / CELLS)
         write_table(_top_markers(result), folder / MARKERS)
         logs = apply_method(result, keys.PLOT_LAYER, None, None, 0, {})
-        write_h5ad(
-            result, folder / RESULT, {keys.PLOT_LAYER: transformed_layer(logs, result.n_vars)}
-        )
+        layers = {keys.PLOT_LAYER: transformed_layer(logs, result.n_vars)}
+        write_h5ad(result, folder / RESULT, layers, Streamed.of_counts(result.counts))
     (folder / RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
 

@@ -7,6 +7,7 @@ from scipy import sparse
 from countwise.api.genes import expression_features
 from countwise.api.source import validated
 from countwise.core.block import Block
+from countwise.core.streamed import SPARSE_ROWS
 
 
 def log_expression(
@@ -14,7 +15,7 @@ def log_expression(
 ) -> sparse.csc_matrix:
     """`log1p(count / size factor)` of the genes at `positions`, from the counts, as `float32`."""
     counts = validated(adata, layer)
-    totals = counts.select(genes=expression_features(adata.var)).margins.cell_totals
+    totals = counts.of_features(expression_features(adata.var)).margins.cell_totals
     per_count = totals.mean() / np.maximum(totals, 1)
     genes, order = np.unique(np.asarray(positions, int), return_inverse=True)
 
@@ -22,5 +23,5 @@ def log_expression(
         scaled = block.data * per_count[block.cells][block.entry_rows()]
         return block.to_csr(np.log1p(scaled).astype(np.float32))
 
-    blocks = list(counts.select(genes=genes).map(logs, "Fetching genes"))
+    blocks = list(counts.select(genes=genes).map(logs, "Fetching genes", max_cells=SPARSE_ROWS))
     return sparse.vstack(blocks, format="csc")[:, order]

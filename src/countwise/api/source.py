@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from countwise.api import keys
+from countwise.api.dataset import Dataset
 from countwise.api.genes import expression_features, find_genes
 from countwise.core.counts import Counts
 from countwise.core.validate import NotCountsError, as_counts
@@ -42,7 +43,7 @@ def counts_of(adata: AnnData, layer: str | None = None, *, allow_empty: bool = F
             ) from None
         raise
     features = expression_features(adata.var)
-    counts = counts.select(genes=features)
+    counts = counts.of_features(features)
     if not allow_empty and (empty := counts.margins.cell_totals == 0).any():
         raise InputError(
             f"Found {plural(int(empty.sum()), 'cell')} with no counts: "
@@ -111,6 +112,8 @@ def validated(adata: AnnData, layer: str | None) -> Counts:
             f"{matrix_name(layer)} was subsampled before these cells and genes were selected, so "
             "its totals no longer hold. Call cw.countspace.subsample again."
         )
+    if layer is None and isinstance(adata, Dataset) and adata.matrix is not None:
+        return adata.counts
     matrix = adata.X if layer is None else adata.layers[layer]
     if matrix is None:
         raise NotCountsError("X is empty.")

@@ -13,7 +13,7 @@ from countwise.cli.terminal import say, working
 from countwise.errors import plural
 
 if TYPE_CHECKING:
-    from anndata import AnnData
+    from countwise.api.dataset import Dataset
 
 _CLUSTERS, _QUALITY = "Clusters", "Quality control"
 
@@ -109,7 +109,12 @@ def run(
         return {name: value for name, value in given.items() if value is not None}
 
     reading = {"genome": genome, "transpose": transpose}
-    load = lambda: shared.load(data, genome, transpose)  # noqa: E731
+
+    def load() -> "Dataset":
+        from countwise.pipeline import intake
+
+        return intake.load(data, genome, transpose)
+
     _run(load, settings, reading, output, [data], threads, overwrite)
 
 
@@ -121,16 +126,17 @@ def demo(
 ) -> None:
     """Run on a built-in simulation of 3,000 cells of six types."""
 
-    def load() -> "AnnData":
+    def load() -> "Dataset":
+        from countwise.api.dataset import Dataset
         from countwise.simulate import cell_types
 
-        return cell_types(rng=seed)
+        return Dataset.of(cell_types(rng=seed))
 
     _run(load, lambda: {"seed": seed}, {}, output, [], threads, overwrite)
 
 
 def _run(
-    load: Callable[[], "AnnData"],
+    load: Callable[[], "Dataset"],
     settings: Callable[[], dict[str, Any]],
     reading: dict[str, Any],
     output: Path,

@@ -36,10 +36,10 @@ class Block:
         return np.repeat(np.arange(self.n_cells), np.diff(self.indptr))
 
     def to_csr(self, values: np.ndarray | None = None) -> sparse.csr_matrix:
-        """A SciPy copy, with `values` in place of the counts if given."""
-        values = self.data if values is None else values
+        """A SciPy copy. If `values` are given it holds those, uncopied, in place of the counts."""
+        values = self.data.copy() if values is None else values
         return sparse.csr_matrix(
-            (values.copy(), self.indices.astype(np.int32), self.indptr.astype(np.int32)),
+            (values, self.indices.astype(np.int32), self.indptr.astype(np.int32)),
             shape=(self.n_cells, self.n_genes),
         )
 

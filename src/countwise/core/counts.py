@@ -5,7 +5,7 @@ need not know where the blocks lie or what runs them.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -24,6 +24,11 @@ Cells = slice | np.ndarray
 # A block should outweigh the per-gene arrays that it returns, yet small data should still give
 # every thread work.
 _MIN_BLOCK, _MAX_BLOCK, _MIN_BLOCKS = 256, 2048, 4
+
+
+def block_bounds(n_cells: int, max_cells: int = _MAX_BLOCK) -> list[slice]:
+    """The blocks' cells. They follow from the number of cells alone, so sums are repeatable."""
+    return pieces(n_cells, min(max(_MIN_BLOCK, -(-n_cells // _MIN_BLOCKS)), max_cells))
 
 
 class Margins(NamedTuple):
@@ -50,9 +55,7 @@ class Counts(ABC):
         return self.n_cells, self.n_genes
 
     def bounds(self, max_cells: int = _MAX_BLOCK) -> list[slice]:
-        """The blocks' cells. They follow from the number of cells alone, so sums are repeatable."""
-        size = max(_MIN_BLOCK, -(-self.n_cells // _MIN_BLOCKS))
-        return pieces(self.n_cells, min(size, max_cells))
+        return block_bounds(self.n_cells, max_cells)
 
     def map(
         self, function: Callable[[Block], Result], activity: str, *, max_cells: int = _MAX_BLOCK
@@ -96,6 +99,17 @@ class Counts(ABC):
             view = view.move_genes(genes, np.arange(len(genes)), len(genes))
         return view
 
+    def of_features(self, genes: np.ndarray) -> "Counts":
+        """Like `select`, but the same genes give the same view, whose margins are then known."""
+        key = genes.tobytes()
+        if len(genes) < self.n_genes and key not in self._views:
+            self._views[key] = self.select(genes=genes)
+        return self._views.get(key, self)
+
+    @cached_property
+    def _views(self) -> dict[bytes, "Counts"]:
+        return {}
+
     def move_genes(self, source: np.ndarray, target: np.ndarray, n_genes: int) -> "Counts":
         """A view of `n_genes` columns: those at `target` show the genes at `source`, others 0."""
         destination = np.full(self.n_genes, n_genes, np.uint32)
@@ -112,11 +126,21 @@ class Counts(ABC):
             genes += block_genes
         return Margins(*np.concatenate(cells).T.copy(), *genes.T.copy())
 
+    @property
+    def n_entries(self) -> int:
+        """The number of non-zero counts."""
+        return int(self.margins.cell_detected.sum())
+
     def to_csr(self) -> sparse.csr_matrix:
         """A copy in memory, as `int32` if the counts fit."""
-        matrix = sparse.vstack(list(self.map(Block.to_csr, "Copying counts")), format="csr")
-        fits = matrix.data.max(initial=0) <= np.iinfo(np.int32).max
-        matrix.data = matrix.data.view(np.int32) if fits else matrix.data.astype(np.int64)
+        indptr = np.concatenate([[0], self.margins.cell_detected.cumsum()])
+        indices, data = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.uint32)
+        for block in self.map(lambda block: block, "Copying counts"):
+            entries = slice(indptr[block.cells.start], indptr[block.cells.stop])
+            indices[entries], data[entries] = block.indices, block.data
+        fits = data.max(initial=0) <= np.iinfo(np.int32).max
+        values = data.view(np.int32) if fits else data.astype(np.int64)
+        matrix = sparse.csr_matrix((values, indices, indptr), self.shape)
         matrix.sort_indices()
         return matrix
 
@@ -144,12 +168,6 @@ class CountsInMemory(Counts):
             _canonical(matrix.data[entries], self._via),
             self.n_genes,
         )
-
-
-def in_memory(blocks: Iterable[Block]) -> Counts:
-    """Keep consecutive blocks, to be read again without being made again."""
-    matrix = sparse.vstack([block.to_csr() for block in blocks], format="csr")
-    return CountsInMemory(matrix, np.iinfo(np.uint32).max)
 
 
 class _CellView(Counts):

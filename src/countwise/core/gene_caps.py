@@ -3,8 +3,9 @@
 import numpy as np
 
 from countwise.core.block import Block
-from countwise.core.counts import Counts, in_memory
+from countwise.core.counts import Counts
 from countwise.core.jit import kernel
+from countwise.core.packed import PackedCounts
 from countwise.core.random import random_bits, random_uniform
 from countwise.core.subsample import hypergeometric, subsample_rows
 
@@ -26,7 +27,7 @@ def cap_genes(counts: Counts, cap: int, seed: int) -> Counts:
         _draw(block.indices, kept, totals[number].copy(), quotas[number].copy(), seed, number)
         return block.with_counts(kept)
 
-    return in_memory(counts.map(draw, "Capping genes"))
+    return PackedCounts(counts.map(draw, "Capping genes"), counts.shape, counts.n_entries)
 
 
 def _gene_totals(block: Block) -> np.ndarray:

@@ -7,9 +7,13 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse
 
+from countwise.core.counts import Counts
 from countwise.core.memory import require_memory
 
-Rows: TypeAlias = np.ndarray | sparse.csr_matrix
+Matrix: TypeAlias = np.ndarray | sparse.csr_matrix
+
+SPARSE_ROWS = 512
+"""Finished blocks queue up behind a slow writer, so they are kept small."""
 
 
 @dataclass(frozen=True)
@@ -20,12 +24,27 @@ class Streamed:
     dtype: type
     is_sparse: bool
     n_bytes: int
-    blocks: Callable[[], Iterator[Rows]]
+    blocks: Callable[[], Iterator[Matrix]]
+
+    @classmethod
+    def of_counts(cls, counts: Counts) -> "Streamed":
+        """The counts themselves, as `int32` if they surely fit."""
+        bound = min(counts.margins.cell_totals.max(), counts.margins.gene_totals.max())
+        dtype = np.int32 if bound <= np.iinfo(np.int32).max else np.int64
+
+        def blocks() -> Iterator[Matrix]:
+            return counts.map(
+                lambda block: block.to_csr(block.data.astype(dtype)),
+                "Writing counts",
+                max_cells=SPARSE_ROWS,
+            )
+
+        return cls(counts.shape, dtype, True, (4 + dtype().itemsize) * counts.n_entries, blocks)
 
     @classmethod
     def in_columns(
         cls,
-        blocks: Callable[[], Iterator[Rows]],
+        blocks: Callable[[], Iterator[Matrix]],
         columns: np.ndarray,
         shape: tuple[int, int],
         n_stored: int | None,
@@ -40,7 +59,7 @@ class Streamed:
             n_stored = shape[0] * len(columns)
         in_place = np.array_equal(columns, np.arange(shape[1]))
 
-        def spread(block: Rows) -> Rows:
+        def spread(block: Matrix) -> Matrix:
             if in_place:
                 return block
             if n_stored is None:
@@ -55,7 +74,7 @@ class Streamed:
         n_bytes = size * shape[0] * shape[1] if n_stored is None else (size + 4) * n_stored
         return cls(shape, dtype, n_stored is not None, n_bytes, lambda: map(spread, blocks()))
 
-    def to_memory(self, what: str, alternative: str) -> Rows:
+    def to_memory(self, what: str, alternative: str) -> Matrix:
         """The whole matrix, unless it cannot fit: then an error offers the `alternative`."""
         # Joining sparse blocks holds them twice for a moment.
         require_memory(self.n_bytes * (2 if self.is_sparse else 1), what, alternative)

@@ -10,9 +10,9 @@ from scipy import sparse
 
 from countwise.core.block import Block
 from countwise.core.counts import Counts
+from countwise.core.streamed import SPARSE_ROWS
 
-# Finished blocks queue up behind a slow writer, so they are kept small.
-_ENTRIES_PER_DENSE_BLOCK, _SPARSE_ROWS = 2**20, 512
+_ENTRIES_PER_DENSE_BLOCK = 2**20
 
 # Values carry single-precision rounding, so a spread below this share of their size is noise.
 _CONSTANT = 1e-6
@@ -77,7 +77,7 @@ class Transformed(ABC):
 
     def blocks(self) -> Iterator[np.ndarray | sparse.csr_matrix]:
         """The values of every cell, a block at a time."""
-        max_cells = _SPARSE_ROWS if self.keeps_zeros else self.dense_rows
+        max_cells = SPARSE_ROWS if self.keeps_zeros else self.dense_rows
         return self.counts.map(self.values, "Transforming", max_cells=max_cells)
 
 

@@ -1,20 +1,25 @@
 """The one gate between a user's matrix and the kernels, which check nothing."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 from scipy import sparse
 
+from countwise.core.block import Block
 from countwise.core.counts import Counts, CountsInMemory
+from countwise.core.diagnosis import diagnose
+from countwise.core.packed import PackedCounts
 from countwise.core.parallel import ordered_map, pieces
+from countwise.core.progress import tracked
+from countwise.core.rows import Rows
 from countwise.errors import InputError, plural
 
 MAX_COUNT = 2**32 - 1
 MAX_GENES = 1_000_000  # Keeps a block's entries within 31 bits.
 
 _ROWS_PER_SCAN = 512
-_CELLS_TO_DIAGNOSE = 200
 
 
 class NotCountsError(InputError):
@@ -27,6 +32,33 @@ class _Scan(NamedTuple):
     whole: bool
     in_order: bool
 
+    @classmethod
+    def joined(cls, scans: Iterable["_Scan"]) -> "_Scan":
+        smallest, largest, whole, in_order = zip(*scans, strict=True)
+        return cls(np.min(smallest), np.max(largest), all(whole), all(in_order))
+
+    @property
+    def holds_counts(self) -> bool:
+        return self.whole and 0 <= self.smallest <= self.largest <= MAX_COUNT
+
+    @property
+    def is_tidy(self) -> bool:
+        return self.smallest > 0 and self.in_order
+
+
+class _Names(NamedTuple):
+    matrix: str
+    cells: Sequence[str] | None
+    genes: Sequence[str] | None
+
+    def of_entry(self, csr: sparse.csr_matrix, entry: int, first_row: int) -> str:
+        cell = first_row + int(np.searchsorted(csr.indptr, entry, "right")) - 1
+        gene = int(csr.indices[entry])
+        return (
+            f"{csr.data[entry]:.6g}, for cell {cell if self.cells is None else self.cells[cell]!r} "
+            f"and gene {gene if self.genes is None else self.genes[gene]!r}"
+        )
+
 
 def as_counts(
     matrix: Any,
@@ -36,49 +68,92 @@ def as_counts(
 ) -> Counts:
     """Check that a dense or sparse cells x genes matrix holds counts.
 
-    A tidy CSR matrix is used in place; any other is copied once. Neither is changed.
+    A tidy CSR matrix is used in place. Any other, or `Rows`, is copied once. None is changed.
 
     Raises
     ------
     InputError
         Naming how many values are at fault, and the first one's cell and gene.
     """
+    names = _Names(name, cell_names, gene_names)
+    if isinstance(matrix, Rows):
+        return _loaded(matrix, names)
     csr = _as_csr(matrix, name)
-    scans = list(
-        ordered_map(lambda rows: _scan(csr, rows, name), pieces(csr.shape[0], _ROWS_PER_SCAN))
-    )
-    smallest = np.min([scan.smallest for scan in scans])
-    largest = np.max([scan.largest for scan in scans])
+    parts = pieces(csr.shape[0], _ROWS_PER_SCAN)
+    scan = _Scan.joined(ordered_map(lambda rows: _scan(csr, rows, name), parts))
+    _refuse_unless_counts(scan, lambda: [(0, csr)], names)
+    return CountsInMemory(csr, int(scan.largest)) if scan.is_tidy else _tidy_counts(csr, names)
 
-    def refuse(is_bad: Callable[[np.ndarray], np.ndarray], kind: str, advice: str) -> InputError:
-        bad = is_bad(csr.data[: csr.nnz])
-        entry = int(bad.argmax())
-        cell, gene = int(np.searchsorted(csr.indptr, entry, "right")) - 1, int(csr.indices[entry])
-        return NotCountsError(
-            f"{name} holds {plural(int(bad.sum()), kind)}; the first is {csr.data[entry]:.6g}, "
-            f"for cell {cell if cell_names is None else cell_names[cell]!r} "
-            f"and gene {gene if gene_names is None else gene_names[gene]!r}. {advice}"
+
+def _tidy_counts(csr: sparse.csr_matrix, names: _Names) -> Counts:
+    # Checked again, as repeated entries may add up to too much.
+    return as_counts(_tidied(csr), *names)
+
+
+def _loaded(matrix: Rows, names: _Names) -> Counts:
+    """Check and pack the rows in one pass."""
+    _check_form(matrix, names.matrix)
+    bounds = pieces(matrix.shape[0], _ROWS_PER_SCAN)
+
+    def fetch(rows: slice) -> sparse.csr_matrix:
+        return _as_csr(matrix.fetch(rows), names.matrix)
+
+    def scanned(rows: slice) -> tuple[_Scan, sparse.csr_matrix]:
+        csr = fetch(rows)
+        return _scan(csr, slice(0, csr.shape[0]), names.matrix), csr
+
+    def block(rows: slice) -> Block | None:
+        scan, csr = scanned(rows)
+        if not scan.holds_counts:
+            return None
+        counts = (
+            CountsInMemory(csr, int(scan.largest)) if scan.is_tidy else _tidy_counts(csr, names)
         )
+        return replace(counts.read(slice(0, counts.n_cells)), cells=rows)
 
-    whole = all(scan.whole for scan in scans)
-    if not np.isfinite([smallest, largest]).all():
+    def blocks() -> Iterator[Block]:
+        for found in tracked(ordered_map(block, bounds), "Reading", len(bounds)):
+            if found is None:
+                scan = _Scan.joined(scanned(rows)[0] for rows in bounds)
+                _refuse_unless_counts(scan, lambda: ((r.start, fetch(r)) for r in bounds), names)
+            yield cast(Block, found)
+
+    return PackedCounts(blocks(), matrix.shape, matrix.n_entries)
+
+
+def _refuse_unless_counts(
+    scan: _Scan, parts: Callable[[], Iterable[tuple[int, sparse.csr_matrix]]], names: _Names
+) -> None:
+    """`parts` gives the matrix again, as some rows at a time with the number of the first."""
+
+    def refuse(
+        is_bad: Callable[[np.ndarray], np.ndarray], kind: str, advice: str | None
+    ) -> NoReturn:
+        n_bad, first = 0, ""
+        for start, csr in parts():
+            bad = is_bad(csr.data[: csr.nnz])
+            n_bad += int(bad.sum())
+            if n_bad and not first:
+                first = (
+                    f"{names.of_entry(csr, int(bad.argmax()), start)}. {advice or diagnose(csr)}"
+                )
+        raise NotCountsError(f"{names.matrix} holds {plural(n_bad, kind)}; the first is {first}")
+
+    if not np.isfinite([scan.smallest, scan.largest]).all():
         advice = "Raw counts are needed: set these to 0 if they mean 'not detected'."
-        raise refuse(lambda values: ~np.isfinite(values), "missing or infinite value", advice)
-    if smallest < 0:
+        refuse(lambda values: ~np.isfinite(values), "missing or infinite value", advice)
+    if scan.smallest < 0:
         advice = (
             "Counts cannot be negative: set these to 0 if a background correction made them."
-            if whole
+            if scan.whole
             else "The values look scaled or centred, and raw counts are needed."
         )
-        raise refuse(lambda values: values < 0, "negative value", advice)
-    if not whole:
-        raise refuse(lambda values: values % 1 != 0, "fractional value", _diagnose(csr))
-    if largest > MAX_COUNT:
+        refuse(lambda values: values < 0, "negative value", advice)
+    if not scan.whole:
+        refuse(lambda values: values % 1 != 0, "fractional value", None)
+    if scan.largest > MAX_COUNT:
         advice = f"The largest count that countwise takes is {MAX_COUNT:,}."
-        raise refuse(lambda values: values >= 2.0**32, "oversized value", advice)
-    if smallest == 0 or not all(scan.in_order for scan in scans):
-        return as_counts(_tidied(csr), name, cell_names, gene_names)
-    return CountsInMemory(csr, int(largest))
+        refuse(lambda values: values >= 2.0**32, "oversized value", advice)
 
 
 def _as_csr(matrix: Any, name: str) -> sparse.csr_matrix:
@@ -87,15 +162,7 @@ def _as_csr(matrix: Any, name: str) -> sparse.csr_matrix:
             f"{name} is a {type(matrix).__name__}; a NumPy array or SciPy sparse matrix is needed. "
             "Load a backed or lazy AnnData with `.to_memory()`."
         )
-    if matrix.dtype.kind not in "biuf":
-        raise NotCountsError(f"{name} holds {matrix.dtype} values; counts are needed.")
-    if matrix.ndim != 2 or 0 in matrix.shape:
-        raise InputError(f"{name} has shape {matrix.shape}; at least one cell and gene are needed.")
-    if matrix.shape[1] > MAX_GENES:
-        raise InputError(
-            f"{name} has {matrix.shape[1]:,} genes, and the limit is {MAX_GENES:,}. "
-            "Cells must be in rows: is it transposed?"
-        )
+    _check_form(matrix, name)
     if not sparse.issparse(matrix):
         # SciPy holds neither half precision nor a foreign byte order.
         dtype = np.float32 if matrix.dtype == np.float16 else matrix.dtype.newbyteorder("=")
@@ -114,6 +181,18 @@ def _as_csr(matrix: Any, name: str) -> sparse.csr_matrix:
     # The constructor brings indices of mixed width to one, which SciPy's own routines need.
     rebuilt = type(matrix)((matrix.data, matrix.indices, matrix.indptr), shape=matrix.shape)
     return rebuilt.tocsr()
+
+
+def _check_form(matrix: Any, name: str) -> None:
+    if matrix.dtype.kind not in "biuf":
+        raise NotCountsError(f"{name} holds {matrix.dtype} values; counts are needed.")
+    if len(matrix.shape) != 2 or 0 in matrix.shape:
+        raise InputError(f"{name} has shape {matrix.shape}; at least one cell and gene are needed.")
+    if matrix.shape[1] > MAX_GENES:
+        raise InputError(
+            f"{name} has {matrix.shape[1]:,} genes, and the limit is {MAX_GENES:,}. "
+            "Cells must be in rows: is it transposed?"
+        )
 
 
 def _check_pointers(matrix: Any, n_lines: int, name: str) -> None:
@@ -157,25 +236,3 @@ def _tidied(csr: sparse.csr_matrix) -> sparse.csr_matrix:
     if tidy.data.max(initial=0) <= np.iinfo(np.int32).max:
         tidy.data = tidy.data.astype(np.int32)
     return tidy
-
-
-def _diagnose(csr: sparse.csr_matrix) -> str:
-    """Say what non-negative, fractional values look like."""
-    sample = csr[:: max(1, csr.shape[0] // _CELLS_TO_DIAGNOSE)].astype(np.float64)
-    sample.eliminate_zeros()
-    rows = [row for row in np.split(sample.data, sample.indptr[1:-1]) if len(row) > 1]
-
-    def are_scaled_counts(values: np.ndarray) -> bool:
-        multiples = values / values.min()
-        return bool((np.abs(multiples - np.rint(multiples)) < 1e-3 * multiples).all())
-
-    def most_cells(undo: Callable[[np.ndarray], np.ndarray]) -> bool:
-        return sum(are_scaled_counts(undo(row)) for row in rows) > len(rows) / 2
-
-    if rows and np.mean(sample.data % 1 != 0) > 0.5:
-        if most_cells(lambda values: values):
-            return "The values look normalised for depth, and raw counts are needed."
-        if sample.data.max() < 50 and (most_cells(np.expm1) or most_cells(lambda v: 2**v - 1)):
-            return "The values look log-normalised, and raw counts are needed."
-        return "The values look normalised or corrected, and raw counts are needed."
-    return "Whole counts are needed: round them first if they are estimates of counts."

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -51,16 +52,22 @@ def check_compressed(
 ) -> None:
     """Raise `ValueError`, for `reading` to report, unless these arrays make a CSR matrix."""
     n_major, n_minor = shape
-    if indices.dtype.kind not in "iu" or indptr.dtype.kind not in "iu":
-        raise ValueError(f"the positions in {name} are not integers")
-    if len(indices) != len(data):
-        raise ValueError(f"{name} has {len(data):,} values but {len(indices):,} indices")
-    if len(indptr) != n_major + 1:
-        raise ValueError(f"{name} has {len(indptr):,} index pointers, not {n_major + 1:,}")
-    if indptr[0] != 0 or indptr[-1] != len(data) or (indptr[1:] < indptr[:-1]).any():
-        raise ValueError(f"the index pointers of {name} do not rise from 0 to {len(data):,}")
+    check_pointers(name, data, indices, indptr, n_major)
     if len(indices) and (indices.min() < 0 or indices.max() >= n_minor):
         raise ValueError(
             f"the indices of {name} run from {indices.min():,} to {indices.max():,}, "
             f"but must lie from 0 to {n_minor - 1:,}"
         )
+
+
+def check_pointers(name: str, data: Any, indices: Any, indptr: np.ndarray, n_major: int) -> None:
+    """As much of `check_compressed` as needs only the sizes and types of `data` and `indices`."""
+    size = data.shape[0]
+    if indices.dtype.kind not in "iu" or indptr.dtype.kind not in "iu":
+        raise ValueError(f"the positions in {name} are not integers")
+    if indices.shape[0] != size:
+        raise ValueError(f"{name} has {size:,} values but {indices.shape[0]:,} indices")
+    if len(indptr) != n_major + 1:
+        raise ValueError(f"{name} has {len(indptr):,} index pointers, not {n_major + 1:,}")
+    if indptr[0] != 0 or indptr[-1] != size or (indptr[1:] < indptr[:-1]).any():
+        raise ValueError(f"the index pointers of {name} do not rise from 0 to {size:,}")

@@ -9,8 +9,12 @@ import anndata
 import h5py
 from scipy import sparse
 
+from countwise.core.rows import Rows
 from countwise.errors import InputError
 from countwise.io.damage import check_compressed, reading
+from countwise.io.stored import StoredRows
+
+_PARTS = ("obs", "var", "obsm", "varm", "obsp", "varp", "layers", "uns", "raw")
 
 
 def recognises(file: Path) -> bool:
@@ -31,11 +35,31 @@ def read(file: Path, genome: str | None) -> anndata.AnnData:
         warnings.simplefilter("ignore", anndata.OldFormatWarning)
         warnings.filterwarnings("ignore", "Moving element from", FutureWarning)
         adata = anndata.read_h5ad(file)
-        for name, matrix in _matrices(adata):
-            if sparse.issparse(matrix):
-                shape = matrix.shape if matrix.format == "csr" else matrix.shape[::-1]
-                check_compressed(name, matrix.data, matrix.indices, matrix.indptr, shape)
+        _check_matrices(adata)
     return adata
+
+
+def open_rows(file: Path) -> tuple[anndata.AnnData, Rows] | None:
+    """Everything but `X`, and `X` left in the file; None if it cannot be read by rows."""
+    with reading(file, failures=(Exception,)):
+        root = h5py.File(file)
+        modern = root.attrs.get("encoding-type") == "anndata" and "X" in root
+        if not modern or root["X"].attrs.get("encoding-type") not in StoredRows.ENCODINGS:
+            root.close()
+            return None
+        parts = {name: anndata.io.read_elem(root[name]) for name in _PARTS if name in root}
+        adata, matrix = anndata.AnnData(**parts), StoredRows(file, root["X"])
+        if matrix.shape != adata.shape:
+            raise ValueError(f"X has shape {matrix.shape}, and its annotations {adata.shape}")
+        _check_matrices(adata)
+    return adata, matrix
+
+
+def _check_matrices(adata: anndata.AnnData) -> None:
+    for name, matrix in _matrices(adata):
+        if sparse.issparse(matrix):
+            shape = matrix.shape if matrix.format == "csr" else matrix.shape[::-1]
+            check_compressed(name, matrix.data, matrix.indices, matrix.indptr, shape)
 
 
 def _matrices(adata: anndata.AnnData) -> Iterator[tuple[str, Any]]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from anndata import AnnData
 
+from countwise.core.rows import Rows
 from countwise.errors import InputError
 from countwise.io import folders, h5ad, tenx_h5, tenx_mtx
 from countwise.io.damage import reading
@@ -53,6 +54,19 @@ def read(path: str | os.PathLike[str], *, genome: str | None = None) -> AnnData:
     InputError
         If the input is missing, damaged, of an unknown format, or could mean several data sets.
     """
+    file, found = _locate(path, genome)
+    return _with_origin(found.read(file, genome), file, found)
+
+
+def open_counts(path: Path, genome: str | None) -> tuple[AnnData, Rows | None]:
+    """Like `read`, but `X` is returned apart, still in its file, if it can be read by rows."""
+    file, found = _locate(path, genome)
+    opened = h5ad.open_rows(file) if found.name == "h5ad" and genome is None else None
+    adata, rows = opened or (found.read(file, genome), None)
+    return _with_origin(adata, file, found), rows
+
+
+def _locate(path: str | os.PathLike[str], genome: str | None) -> tuple[Path, Format]:
     file = Path(path).expanduser()
     with reading(file):
         if not file.exists():
@@ -66,7 +80,10 @@ def read(path: str | os.PathLike[str], *, genome: str | None = None) -> AnnData:
             f"{file} is in none of the formats that countwise reads ({known}). "
             "Pass the file or folder that holds the count matrix, or convert it to h5ad."
         )
-    adata = found.read(file, genome)
+    return file, found
+
+
+def _with_origin(adata: AnnData, file: Path, found: Format) -> AnnData:
     adata.uns[INPUT_KEY] = {"path": str(file), "format": found.name}
     return adata
 

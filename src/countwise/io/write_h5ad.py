@@ -19,12 +19,13 @@ _CHUNK_ENTRIES = 2**18
 _TEXT = ("str", "string")
 
 
-def write_h5ad(adata: AnnData, path: Path, layers: Mapping[str, Streamed]) -> None:
-    """Write `adata` with further `layers`, none of which is ever whole in memory."""
-    needed, free = (
-        sum(layer.n_bytes for layer in layers.values()),
-        shutil.disk_usage(path.parent).free,
-    )
+def write_h5ad(
+    adata: AnnData, path: Path, layers: Mapping[str, Streamed], x: Streamed | None = None
+) -> None:
+    """Write `adata` with further `layers` and perhaps its `X`, none of them whole in memory."""
+    matrices = {f"layers/{name}": layer for name, layer in layers.items()} | ({"X": x} if x else {})
+    needed = sum(matrix.n_bytes for matrix in matrices.values())
+    free = shutil.disk_usage(path.parent).free
     if needed > free:
         raise InputError(
             f"The result would take {size_text(needed)}, and the disk has {size_text(free)} free. "
@@ -34,8 +35,8 @@ def write_h5ad(adata: AnnData, path: Path, layers: Mapping[str, Streamed]) -> No
         _plain_text_columns(adata)
         adata.write_h5ad(path)
     with h5py.File(path, "r+") as file:
-        for name, layer in layers.items():
-            (_write_sparse if layer.is_sparse else _write_dense)(file["layers"], name, layer)
+        for name, matrix in matrices.items():
+            (_write_sparse if matrix.is_sparse else _write_dense)(file, name, matrix)
 
 
 def _plain_text_columns(adata: AnnData) -> None:

@@ -8,9 +8,10 @@ import numpy as np
 from anndata import AnnData
 
 from countwise.api import keys
+from countwise.api.dataset import Dataset
 from countwise.api.markers import equal_depth_test, store_markers
 from countwise.api.qc import annotate_quality
-from countwise.api.source import labels_of
+from countwise.api.source import counts_of, labels_of
 from countwise.api.transform import transform
 from countwise.core import parallel
 from countwise.core.random import Rng, seed_of
@@ -108,24 +109,22 @@ def run(
     if not isinstance(adata, AnnData):
         raise InputError(f"An AnnData is needed, not a {type(adata).__name__}. See cw.read.")
     with parallel.threads(threads):
-        result = analyse(lambda: adata.to_memory(copy=True), settings)
+        result = analyse(lambda: Dataset(adata, adata.X), settings).to_anndata()
         transform(result, keys.PLOT_LAYER)
     for message in result.uns[keys.RUN]["warnings"]:
         warn(message)
     return result
 
 
-def analyse(load: Callable[[], AnnData], settings: Settings) -> AnnData:
-    """Do all of `run` but the layer for plots.
-
-    It loads its own AnnData so that nobody else holds the matrix once cells are set aside.
-    """
+def analyse(load: Callable[[], Dataset], settings: Settings) -> Dataset:
+    """Do all of `run` but the layer for plots. Loading is a step, with its time and warnings."""
     with collecting_warnings() as warnings:
         record = Record(asdict(settings) | {"threads": parallel.thread_count()}, warnings)
         with timed(record.seconds, "read", "Reading"):
             adata = load()
+            place, _ = intake.locate_counts(adata, settings.layer)
         with timed(record.seconds, "qc", "Checking cells"):
-            adata = _take_in(adata, settings, record)
+            adata = _take_in(adata, place, settings, record)
             adata = _set_aside(adata, record)
         find_structure(adata, settings, record)
         with timed(record.seconds, "markers", "Finding markers"):
@@ -137,9 +136,9 @@ def analyse(load: Callable[[], AnnData], settings: Settings) -> AnnData:
     return adata
 
 
-def _take_in(adata: AnnData, settings: Settings, record: Record) -> AnnData:
-    place, source = intake.locate_counts(adata, settings.layer)
+def _take_in(adata: Dataset, place: str | None, settings: Settings, record: Record) -> Dataset:
     adata = intake.with_counts_in_x(adata, place, record.notes)
+    source = counts_of(adata, allow_empty=True)
     counts = source.counts
     record.input = dict(adata.uns.pop(INPUT_KEY, {})) | {
         "matrix": intake.place_name(place),
@@ -159,7 +158,7 @@ def _take_in(adata: AnnData, settings: Settings, record: Record) -> AnnData:
     return adata
 
 
-def _set_aside(adata: AnnData, record: Record) -> AnnData:
+def _set_aside(adata: Dataset, record: Record) -> Dataset:
     failed = (adata.obs[keys.QC_REASON] != "").to_numpy()
     measures = [keys.TOTAL_COUNTS, keys.GENES_DETECTED, keys.MITO_PERCENT, keys.QC_REASON]
     set_aside = adata.obs.loc[failed, [name for name in measures if name in adata.obs]]
@@ -173,4 +172,4 @@ def _set_aside(adata: AnnData, record: Record) -> AnnData:
         warn(f"{failed.mean():.0%} of the cells were set aside. Check the quality thresholds.")
     adata.uns[keys.QC]["set_aside"] = set_aside
     del adata.obs[keys.QC_REASON]
-    return adata[~failed].copy() if failed.any() else adata
+    return adata.of_cells(~failed) if failed.any() else adata

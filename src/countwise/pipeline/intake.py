@@ -1,15 +1,19 @@
 """Readying the user's AnnData for a run: counts in `X`, unique names, and room for the results."""
 
 from collections.abc import MutableMapping
+from pathlib import Path
 from typing import Any
 
 from anndata import AnnData
 from anndata.utils import make_index_unique
 
 from countwise.api import keys
+from countwise.api.dataset import Dataset
 from countwise.api.source import RAW, Source, counts_of, matrix_name, places_with_counts
+from countwise.core.rows import Rows
 from countwise.core.validate import NotCountsError
 from countwise.errors import plural, some, warn
+from countwise.io.read import open_counts, read
 
 _RESULT_KEYS = {
     "obs": [
@@ -52,7 +56,15 @@ def place_name(place: str | None) -> str:
     return RAW if place == RAW else matrix_name(place)
 
 
-def with_counts_in_x(adata: AnnData, place: str | None, notes: list[str]) -> AnnData:
+def load(path: Path, genome: str | None, transpose: bool) -> Dataset:
+    """Open a file for a run."""
+    if transpose:
+        return Dataset.of(read(path, genome=genome).T)
+    adata, rows = open_counts(path, genome)
+    return Dataset(adata, adata.X if rows is None else rows)
+
+
+def with_counts_in_x(adata: Dataset, place: str | None, notes: list[str]) -> Dataset:
     """Bring the counts from `place` to `X`, keeping what was there where its shape allows."""
     if place is None:
         return adata
@@ -63,15 +75,15 @@ def with_counts_in_x(adata: AnnData, place: str | None, notes: list[str]) -> Ann
         )
         return _from_raw(adata)
     note = f"The counts were taken from {matrix_name(place)}."
-    if adata.X is not None:
+    if (earlier := adata.matrix) is not None:
         kept_as = _free_name("X", adata.layers)
-        adata.layers[kept_as] = adata.X
+        is_stored = isinstance(earlier, Rows)
+        adata.layers[kept_as] = earlier.fetch(slice(0, adata.n_obs)) if is_stored else earlier
         note += f" The input's X is now {matrix_name(kept_as)}."
-    adata.X = None  # Else anndata would copy the counts into the old matrix.
-    adata.X = adata.layers[place]
-    del adata.layers[place]
     notes.append(note)
-    return adata
+    adata.uns.get(keys.SUBSAMPLES, {}).pop(place, None)
+    counts = adata.layers.pop(place)
+    return Dataset(adata, counts)
 
 
 def make_names_unique(adata: AnnData, notes: list[str]) -> None:
@@ -121,6 +133,6 @@ def _free_name(name: str, taken: Any) -> str:
     return _free_name(name, taken) if name in taken else name
 
 
-def _from_raw(adata: AnnData) -> AnnData:
+def _from_raw(adata: AnnData) -> Dataset:
     per_cell = {slot: dict(getattr(adata, slot)) for slot in ("obsm", "obsp", "uns")}
-    return AnnData(adata.raw.X, obs=adata.obs, var=adata.raw.var, **per_cell)
+    return Dataset(AnnData(obs=adata.obs, var=adata.raw.var, **per_cell), adata.raw.X)

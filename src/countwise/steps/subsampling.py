@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from countwise.core.counts import Counts, in_memory
+from countwise.core.counts import Counts
 from countwise.core.gene_caps import cap_genes
 from countwise.core.options import whole
+from countwise.core.packed import PackedCounts
 from countwise.core.subsample import SubsampledCells
 from countwise.errors import InputError
 
@@ -50,7 +51,7 @@ def subsample(counts: Counts, gene_cap: Target, cell_total: Target, seed: int) -
         n_shallow, totals = int((totals < cell_total).sum()), totals.clip(max=cell_total)
         # Drawn once: a view would draw again in each of the many passes to come.
         cut = SubsampledCells(counts, totals, seed)
-        counts = in_memory(cut.map(lambda block: block, "Subsampling cells"))
+        counts = PackedCounts.of(cut, counts.n_entries, "Subsampling cells")
     return Subsample(counts, cap, cell_total, float(totals.sum() / before), n_shallow)
 
 

@@ -1,0 +1,58 @@
+"""An AnnData whose counts are held beside it, so that a run validates and copies them only once."""
+
+from copy import deepcopy
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+
+from countwise.core.counts import Counts
+from countwise.core.validate import as_counts
+
+_SLOTS = ("obsm", "varm", "obsp", "varp", "layers")
+
+
+class Dataset(AnnData):  # type: ignore[misc]
+    """Has no `X`. The functions of `api` use `counts` in its place.
+
+    `matrix` is anything that `as_counts` takes, and is never changed.
+    """
+
+    def __init__(self, annotations: AnnData, matrix: Any) -> None:
+        """Shares the arrays of `annotations`, but none of the tables and mappings around them."""
+        # From anndata 0.13 on, X is the layer named None.
+        slots = {
+            slot: {key: item for key, item in getattr(annotations, slot).items() if key is not None}
+            for slot in _SLOTS
+        }
+        raw = annotations.raw
+        super().__init__(
+            obs=annotations.obs.copy(),
+            var=annotations.var.copy(),
+            uns=deepcopy(dict(annotations.uns)),
+            raw=None if raw is None else {"X": raw.X, "var": raw.var, "varm": dict(raw.varm)},
+            **slots,
+        )
+        self.matrix = matrix
+
+    @classmethod
+    def of(cls, adata: AnnData) -> "Dataset":
+        return adata if isinstance(adata, Dataset) else cls(adata, adata.X)
+
+    @cached_property
+    def counts(self) -> Counts:
+        """Every feature's counts."""
+        if isinstance(self.matrix, Counts):
+            return self.matrix
+        return as_counts(self.matrix, "X", self.obs_names, self.var_names)
+
+    def of_cells(self, kept: np.ndarray) -> "Dataset":
+        """Some of the cells. Their counts are a view."""
+        return Dataset(self[kept].copy(), self.counts.select(cells=kept))
+
+    def to_anndata(self) -> AnnData:
+        """A copy with the counts in `X`."""
+        adata = self.copy()
+        adata.X = self.counts.to_csr()
+        return adata
