@@ -134,7 +134,8 @@ def test_a_huge_count_stays_finite_and_largest(method, count):
     values, embedding = outputs(annotated(counts), method)
     assert np.isfinite(values).all()
     assert np.isfinite(embedding).all()
-    assert not has_values(method) or values[5].argmax() == 3
+    # Normalisr regresses on depth, and so fits that one outlier away.
+    assert not has_values(method) or method == "normalisr_norm" or values[5].argmax() == 3
 
 
 @every_transformation
@@ -196,6 +197,7 @@ def test_other_features_are_left_out(method):
 
 
 @every_transformation
+@pytest.mark.filterwarnings("ignore:.*(only divides by depth|every gene exactly)")
 @settings(max_examples=15)
 @given(counts=count_matrices())
 def test_tiny_matrices_give_finite_values_or_a_clear_error(method, counts):

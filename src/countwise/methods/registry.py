@@ -8,7 +8,9 @@ from typing import Any
 
 from countwise.errors import InputError
 from countwise.methods import countland, delta, factor_models, residuals
+from countwise.methods.dino import Dino
 from countwise.methods.model import Model, Transformation
+from countwise.methods.normalisr import Normalisr
 from countwise.methods.sctransform import Sctransform
 
 DEFAULT_METHOD = "logp1"
@@ -138,6 +140,23 @@ METHODS: dict[str, Method] = {
             "randomised quantile residuals",
             "Dunn and Smyth (1996), Journal of Computational and Graphical Statistics",
             cost="high",
+        ),
+        Method(
+            "dino",
+            _LATENT,
+            Dino,
+            "logs of draws from a Poisson mixture's posterior (Dino)",
+            "Brown et al. (2021), Bioinformatics",
+            cost="high",
+            fixed=_NO_SIZE_FACTORS,
+        ),
+        Method(
+            "normalisr_norm",
+            _LATENT,
+            Normalisr,
+            "Bayesian log CPM with depth regressed out (Normalisr)",
+            "Wang (2021), Nature Communications",
+            fixed=_NO_SIZE_FACTORS,
         ),
         Method(
             "glmpca",
