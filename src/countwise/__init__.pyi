@@ -1,5 +1,6 @@
-from . import countspace, pl, simulate
+from . import countspace, metrics, pl, simulate
 from .api.clusters import cluster_summary
+from .api.diagnostics import Diagnostics, diagnose
 from .api.embed import embed
 from .api.fits import Fit, fit, load_fit
 from .api.graph import cluster, umap
@@ -17,17 +18,20 @@ from .report import write_report
 __all__ = [
     "METHODS",
     "CountwiseWarning",
+    "Diagnostics",
     "Fit",
     "InputError",
     "cluster",
     "cluster_summary",
     "corrected_counts",
     "countspace",
+    "diagnose",
     "embed",
     "fit",
     "load_fit",
     "marker_table",
     "markers",
+    "metrics",
     "neighbors",
     "pl",
     "qc",

@@ -13,7 +13,7 @@ from countwise.core.options import storage_key, whole
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError, warn
 from countwise.methods.fitting import possible_components
-from countwise.methods.model import Embedder, Embedding, Transformation
+from countwise.methods.model import Embedder, Embedding, Metric
 from countwise.methods.registry import DEFAULT_METHOD
 from countwise.steps.pca import max_components, pca
 
@@ -64,25 +64,26 @@ def embed(
         whole("n_comps", n_comps)
     if key_added is not None:
         storage_key(key_added)
-    if issubclass(entry.model, Transformation):
-        applied = apply_method(adata, method, layer, mask_var, seed, options)
-        found = _principal_components(applied, n_comps or DEFAULT_DIMS, seed)
-        names = keys.PCA, "PCs", "pca"
-    elif issubclass(entry.model, Embedder):
-        options |= {} if n_comps is None else {"n_comps": n_comps}
-        applied = apply_method(adata, method, layer, mask_var, seed, options)
-        found, names = applied.embedded(), (f"X_{entry.name}", entry.name, entry.name)
-    else:
+    if issubclass(entry.model, Metric):
         raise InputError(
             f"{entry.name} gives distances between cells and no embedding. "
             f"cw.neighbors(adata, {entry.name!r}) makes its graph, for cw.cluster and cw.umap."
         )
+    names = keys.PCA, "PCs", "pca"
+    if issubclass(entry.model, Embedder):
+        options |= {} if n_comps is None else {"n_comps": n_comps}
+        names = f"X_{entry.name}", entry.name, entry.name
+    applied = apply_method(adata, method, layer, mask_var, seed, options)
+    found = embedding_of(applied, n_comps or DEFAULT_DIMS, seed)
     adata = adata.copy() if copy else adata
     _store(adata, applied, found, (key_added,) * 3 if key_added else names, seed)
     return adata if copy else None
 
 
-def _principal_components(applied: Applied, n_comps: int, seed: int) -> Embedding:
+def embedding_of(applied: Applied, n_comps: int, seed: int) -> Embedding:
+    """The model's own embedding, or else `n_comps` principal components of its values."""
+    if isinstance(applied.fit.parameters.model, Embedder):
+        return applied.embedded()
     matrix = applied.transformed()
     n_comps = possible_components(n_comps, max_components(matrix.shape), matrix.shape)
     found = pca(matrix, n_comps, seed=seed)

@@ -28,19 +28,21 @@ def points_of(adata: AnnData, key: str, n_pcs: int | None = None) -> np.ndarray:
     if key not in adata.obsm:
         found = ", ".join(map(repr, adata.obsm)) or "nothing"
         raise InputError(f"obsm has no {key!r}; it holds {found}. Call cw.embed to make one.")
-    stored = adata.obsm[key]
+    points = checked_points(adata.obsm[key], f"obsm[{key!r}]")
+    if n_pcs is not None and whole("n_pcs", n_pcs) > points.shape[1]:
+        available = plural(points.shape[1], "dimension")
+        raise InputError(f"n_pcs is {n_pcs}, but obsm[{key!r}] has only {available}.")
+    return points[:, :n_pcs]
+
+
+def checked_points(stored: Any, name: str) -> np.ndarray:
+    """Cells x dimensions as a dense array of finite numbers."""
     points = stored.toarray() if sparse.issparse(stored) else np.asarray(stored)
-    if points.ndim != 2 or points.shape[1] == 0 or points.dtype.kind not in "fiu":
-        raise InputError(f"obsm[{key!r}] must be a matrix of numbers, cells x dimensions.")
-    if n_pcs is not None:
-        whole("n_pcs", n_pcs)
-        if n_pcs > points.shape[1]:
-            available = plural(points.shape[1], "dimension")
-            raise InputError(f"n_pcs is {n_pcs}, but obsm[{key!r}] has only {available}.")
-        points = points[:, :n_pcs]
+    if points.ndim != 2 or 0 in points.shape or points.dtype.kind not in "fiu":
+        raise InputError(f"{name} must be a matrix of numbers, cells x dimensions.")
     if not -_MAX_COORDINATE < float(points.min()) <= float(points.max()) < _MAX_COORDINATE:
         raise InputError(
-            f"obsm[{key!r}] has missing, infinite or huge values. Remove those cells, or call "
+            f"{name} has missing, infinite or huge values. Remove those cells, or call "
             "cw.embed again."
         )
     return points

@@ -1,0 +1,1 @@
+"""The three benchmarks of Ahlmann-Eltze and Huber (2023), over any grid of methods and data."""
