@@ -1,0 +1,162 @@
+"""Nearest cells by Sanity Distance: among all pairs, or from a shortlist that is then widened."""
+
+from functools import partial
+
+import numpy as np
+
+from countwise.core.jit import kernel
+from countwise.core.parallel import for_each, ordered_map, pieces, serial_blas
+from countwise.core.progress import tracked
+from countwise.models.sanity.distance import TILE, Profiles, gather, to_tile
+from countwise.steps.neighbors import Neighbors, nearest_neighbors
+
+_ACTIVITY = "Finding neighbours"
+# A pair costs its genes, and about as much as this many more for the average over scales.
+_OVERHEAD_IN_GENES, _EXACT_WORK = 150, 2.5e9
+_SHORTLIST_DIMENSIONS, _SAMPLED_CELLS = 30, 4000
+_LEAST_WIDTH, _ROUNDS = 32, 2
+
+
+@serial_blas()
+def nearest_cells(profiles: Profiles, k: int, exact: bool | None, seed: int) -> Neighbors:
+    """Each cell's `k` nearest others. The distances are the real ones, even from a shortlist."""
+    n_cells, n_genes = profiles.value.shape
+    width = max(_LEAST_WIDTH, 3 * k // 2)
+    if exact is None:
+        exact = n_cells * (n_cells - 1) / 2 * (n_genes + _OVERHEAD_IN_GENES) <= _EXACT_WORK
+    exact = exact or n_cells <= 8 * width
+    found = _among_all(profiles, k) if exact else _from_shortlist(profiles, width, seed)
+    return Neighbors(found[0][:, :k].copy(), found[1][:, :k].copy(), exact)
+
+
+@serial_blas()
+def all_distances(profiles: Profiles) -> np.ndarray:
+    """Cells x cells."""
+    n_cells = len(profiles.value)
+    distances, strips = np.zeros((n_cells, n_cells), np.float32), pieces(n_cells, TILE)
+    for cells, strip in zip(strips, ordered_map(partial(_strip, profiles), strips), strict=True):
+        distances[: cells.stop, cells] = strip[:, : cells.stop - cells.start]
+    distances = np.triu(distances, 1)
+    return distances + distances.T
+
+
+def _no_matches(n_cells: int, k: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.full((n_cells, k), -1, np.int32), np.full((n_cells, k), np.inf, np.float32)
+
+
+def _among_all(profiles: Profiles, k: int) -> tuple[np.ndarray, np.ndarray]:
+    found, strips = _no_matches(len(profiles.value), k), pieces(len(profiles.value), TILE)
+    results = tracked(ordered_map(partial(_strip, profiles), strips), _ACTIVITY, len(strips))
+    for cells, strip in zip(strips, results, strict=True):
+        _offer_strip(strip, cells.start, *found)
+    return found
+
+
+def _strip(profiles: Profiles, cells: slice) -> np.ndarray:
+    """The distances to a tile of cells from every cell up to its last."""
+    tile = np.empty((2, len(profiles.variance), TILE), np.float32)
+    gather(profiles, np.arange(cells.start, cells.stop, dtype=np.int32), tile)
+    return np.array([to_tile(profiles, cell, tile) for cell in range(cells.stop)])
+
+
+def _from_shortlist(profiles: Profiles, width: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rank the cells that are near in a cheap distance, and then the neighbours' neighbours."""
+    shortlist = nearest_neighbors(_coordinates(profiles, seed), 2 * width, seed=seed).indices
+    found, tasks = _no_matches(len(shortlist), width), pieces(len(shortlist), 256)
+
+    def improve(graph: np.ndarray, cells: slice) -> None:
+        _improve(profiles, shortlist, graph, cells.start, cells.stop, *found)
+
+    for _ in tracked(iter(range(1 + _ROUNDS)), _ACTIVITY, 1 + _ROUNDS):
+        graph = found[0].copy()
+        for_each(partial(improve, graph), tasks)
+        _offer_back(found[0].copy(), found[1].copy(), *found)
+    return found
+
+
+def _coordinates(profiles: Profiles, seed: int) -> np.ndarray:
+    """The shrunken log fold changes, on roughly their leading principal axes."""
+    points = profiles.value / (1 + profiles.noise)
+    if points.shape[1] <= _SHORTLIST_DIMENSIONS:
+        return points
+    rng = np.random.default_rng(seed)
+    sample = points[rng.permutation(len(points))[:_SAMPLED_CELLS]]
+    sample -= sample.mean(axis=0)
+    axes = rng.standard_normal((points.shape[1], _SHORTLIST_DIMENSIONS), np.float32)
+    for _ in range(4):
+        axes = np.linalg.qr(sample.T @ (sample @ axes))[0]
+    return points @ axes
+
+
+@kernel
+def _improve(
+    profiles: Profiles,
+    shortlist: np.ndarray,
+    graph: np.ndarray,
+    start: int,
+    stop: int,
+    indices: np.ndarray,
+    distances: np.ndarray,
+) -> None:
+    """Try each cell's shortlist if `graph` is still empty, or else its neighbours' neighbours."""
+    tile = np.empty((2, len(profiles.variance), TILE), np.float32)
+    seen_by, width = np.full(len(graph), -1, np.int32), graph.shape[1]
+    room = np.empty(width * width, np.int32)
+    for cell in range(start, stop):
+        candidates = shortlist[cell]
+        if graph[cell, 0] >= 0:
+            seen_by[cell], filled = cell, 0
+            for other in shortlist[cell]:
+                seen_by[other] = cell
+            for other in graph[cell]:
+                seen_by[other] = cell
+            for near in graph[cell]:
+                for other in graph[near]:
+                    if seen_by[other] != cell:
+                        seen_by[other], room[filled] = cell, other
+                        filled += 1
+            # The nearest neighbours' lists come first, and the cap keeps the cost linear in k.
+            candidates = room[: min(filled, 4 * width)]
+        for first in range(0, len(candidates), TILE):
+            others = candidates[first : first + TILE]
+            gather(profiles, others, tile)
+            measured = to_tile(profiles, cell, tile)
+            for lane in range(len(others)):
+                _offer(indices[cell], distances[cell], others[lane], measured[lane])
+
+
+@kernel
+def _offer_strip(strip: np.ndarray, start: int, indices: np.ndarray, distances: np.ndarray) -> None:
+    for cell in range(len(strip)):
+        for other in range(max(start, cell + 1), len(strip)):
+            distance = strip[cell, other - start]
+            if distance < distances[cell, -1]:
+                _offer(indices[cell], distances[cell], np.int32(other), distance)
+            if distance < distances[other, -1]:
+                _offer(indices[other], distances[other], np.int32(cell), distance)
+
+
+@kernel
+def _offer_back(
+    graph: np.ndarray, lengths: np.ndarray, indices: np.ndarray, distances: np.ndarray
+) -> None:
+    for cell in range(len(graph)):
+        for rank, other in enumerate(graph[cell]):
+            _offer(indices[other], distances[other], np.int32(cell), lengths[cell, rank])
+
+
+@kernel
+def _offer(
+    indices: np.ndarray, distances: np.ndarray, other: np.int32, distance: np.float32
+) -> None:
+    """Insert a cell into a sorted list, if it is near enough and not yet there."""
+    if distance >= distances[-1]:
+        return
+    for present in indices:
+        if present == other:
+            return
+    place = len(indices) - 1
+    while place > 0 and distances[place - 1] > distance:
+        indices[place], distances[place] = indices[place - 1], distances[place - 1]
+        place -= 1
+    indices[place], distances[place] = other, distance

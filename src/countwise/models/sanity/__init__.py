@@ -1,0 +1,1 @@
+"""Sanity: Poisson counts around log-normal expression, and the distance that follows."""

@@ -1,0 +1,160 @@
+"""What Sanity learns about each gene, and what that implies for any cell."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse, special
+
+from countwise.core.counts import Counts
+from countwise.core.gene_major import GeneBlock, map_genes
+from countwise.core.jit import fast_kernel
+from countwise.models.sanity.evidence import MAX_NODES, fit_genes
+from countwise.models.sanity.points import Depths, Points
+from countwise.models.sanity.special import omega_of
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Each gene's mean log quotient, its error bar and its variance; all 0 for an empty gene.
+
+    The rows of `rules` from `indptr[g]` are a quadrature rule over gene `g`'s variance, with the
+    columns probability, variance, offset and curvature.
+    """
+
+    mean: np.ndarray
+    mean_error: np.ndarray
+    variance: np.ndarray
+    indptr: np.ndarray
+    rules: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, counts: Counts, depths: Depths, log_grid: np.ndarray, *, best_only: bool
+    ) -> "Posterior":
+        """`log_grid` holds the evenly spaced logarithms of the variances to consider."""
+        totals = counts.margins.gene_totals
+        log_all_counts = float(special.logsumexp(depths.log_depth))
+
+        def fit_block(block: GeneBlock) -> tuple[np.ndarray, np.ndarray]:
+            points, _ = depths.points(block)
+            rules = np.zeros((block.n_genes, MAX_NODES, 4))
+            fit_genes(*points, totals[block.genes], log_all_counts, log_grid, best_only, rules)
+            used = rules[:, :, 0] > 0
+            return used.sum(axis=1), rules[used]
+
+        parts = zip(*map_genes(counts, fit_block, "Fitting Sanity"), strict=True)
+        sizes, rules = map(np.concatenate, parts)
+        gene, (probability, v, z, _) = np.repeat(np.arange(len(sizes)), sizes), rules.T
+
+        def average(values: np.ndarray) -> np.ndarray:
+            return np.bincount(gene, probability * values, len(sizes)).astype(np.float64)
+
+        m = totals + 1.0
+        level = (special.digamma(m) - np.log(m))[gene] + z - np.log(v)
+        mean = average(level)
+        error = np.sqrt(average(special.polygamma(1, m)[gene] + (level - mean[gene]) ** 2))
+        return cls(mean, error, average(v), np.concatenate([[0], sizes.cumsum()]), rules)
+
+    def of_genes(self, genes: np.ndarray) -> "Posterior":
+        """The same for the genes at some positions."""
+        sizes = np.diff(self.indptr)[genes]
+        indptr = np.concatenate([[0], sizes.cumsum()])
+        rows = np.arange(indptr[-1]) + np.repeat(self.indptr[genes] - indptr[:-1], sizes)
+        by_gene = self.mean[genes], self.mean_error[genes], self.variance[genes]
+        return Posterior(*by_gene, indptr, self.rules[rows])
+
+    def at(self, points: Points, genes: slice, *, errors: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's log fold change and, if `errors`, the variance of that."""
+        delta, noise = np.zeros((2, len(points.count)))
+        rules = self.indptr[genes.start : genes.stop + 1], self.rules
+        _average(points.indptr, points.log_depth, points.count, *rules, errors, delta, noise)
+        return delta, noise
+
+    def signal_to_noise(self, counts: Counts, depths: Depths) -> np.ndarray:
+        """The variance of each gene's log fold changes, over their mean squared error bar."""
+        n_cells = counts.n_cells
+
+        def ratios(block: GeneBlock) -> np.ndarray:
+            points, _ = depths.points(block)
+            delta, noise = self.at(points, block.genes, errors=True)
+            terms = points.weight * np.array([delta, delta**2, noise])
+            mean, square, noise = np.add.reduceat(terms, points.indptr[:-1], axis=1) / n_cells
+            signal = (square - mean**2).clip(0) * n_cells / max(n_cells - 1, 1)
+            return np.divide(signal, noise, out=np.zeros_like(noise), where=noise > 0)
+
+        return np.concatenate(list(map_genes(counts, ratios, "Weighing genes")))
+
+    def matrix(
+        self, counts: Counts, depths: Depths, *, errors: bool
+    ) -> tuple[np.ndarray, sparse.csr_matrix]:
+        """Log quotients, or their error bars: zeros' values at the nodes, and what counts add."""
+
+        def parts(block: GeneBlock) -> tuple[np.ndarray, sparse.csc_matrix]:
+            points, places = depths.points(block)
+            delta, noise = self.at(points, block.genes, errors=errors)
+            of_gene = (self.mean_error if errors else self.mean)[block.genes]
+            of_gene = np.repeat(of_gene, np.diff(points.indptr))
+            values = np.sqrt(of_gene**2 + noise) if errors else of_gene + delta
+            excess = depths.excess(block, points, places, values).astype(np.float32)
+            arrays, shape = (excess, block.cells, block.indptr), (counts.n_cells, block.n_genes)
+            return depths.at_zero(points, values), sparse.csc_matrix(arrays, shape)
+
+        profiles, columns = zip(*map_genes(counts, parts, "Estimating expression"), strict=True)
+        return np.concatenate(profiles), sparse.hstack(columns, format="csc").tocsr()
+
+
+@fast_kernel
+def _average(
+    indptr: np.ndarray,
+    log_depth: np.ndarray,
+    count: np.ndarray,
+    rule_starts: np.ndarray,
+    rules: np.ndarray,
+    errors: bool,
+    delta: np.ndarray,
+    noise: np.ndarray,
+) -> None:
+    modes, stiffness = np.empty(len(count)), np.empty(len(count))
+    for gene in range(len(indptr) - 1):
+        own = slice(indptr[gene], indptr[gene + 1])
+        depth, y, mean, spread = log_depth[own], count[own], delta[own], noise[own]
+        for row in range(rule_starts[gene], rule_starts[gene + 1]):
+            probability, v, z, curvature = (
+                rules[row, 0],
+                rules[row, 1],
+                rules[row, 2],
+                rules[row, 3],
+            )
+            for point in range(len(y)):
+                stiffness[point], log_w = omega_of(depth[point] + z + v * y[point])
+                modes[point] = log_w - depth[point] - z
+            for point in range(len(y)):
+                mean[point] += probability * modes[point]
+            if not errors:
+                continue
+            for point in range(len(y)):
+                w = stiffness[point]
+                if y[point] == 0:
+                    variance = _upward_step(v, w) ** 2
+                else:
+                    variance = v / (1 + w) * (1 + w * w / ((1 + w) * curvature))
+                spread[point] += probability * (variance + modes[point] ** 2)
+        if errors:
+            for point in range(len(y)):
+                spread[point] = max(spread[point] - mean[point] ** 2, 0.0)
+
+
+@fast_kernel
+def _upward_step(v: float, w: float) -> float:
+    """How far above its mode a zero's skewed log posterior has fallen by 1/2."""
+    step = np.sqrt(v / (1 + w))
+    if step > 2:
+        # Also above the root, and far closer where the exponential dominates.
+        step = min(step, np.log(1 + step + v / (2 * w)))
+    for _ in range(50):
+        grown = np.exp(step) - 1 if step > 0.01 else np.expm1(step)
+        change = ((step * step - v) / 2 + w * (grown - step)) / (step + w * grown)
+        step -= change
+        if change < 1e-4 * step:
+            break
+    return float(step)
