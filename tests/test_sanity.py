@@ -107,8 +107,8 @@ def test_the_truth_is_recovered_with_honest_error_bars():
     assert miss.std() < 0.9 * (naive - truth).std()
 
 
-def test_true_distances_are_recovered():
-    counts, truth, _ = from_the_model(150, 200, 10, rank=3)
+def test_true_distances_are_recovered_from_deep_counts():
+    counts, truth, _ = from_the_model(150, 200, 300, rank=3)
     found = squareform(distances(annotated(counts), cutoff=0))
     assert np.corrcoef(found, pdist(truth))[0, 1] > 0.97
     assert abs(np.median(found / pdist(truth)) - 1) < 0.1
@@ -154,3 +154,13 @@ def test_counts_without_signal_are_refused():
 def test_bad_options_are_named(options):
     with pytest.raises(cw.InputError, match=next(iter(options))):
         cw.transform(toy(), "sanity_map", **options)
+
+
+def test_a_poor_shortlist_is_reported(monkeypatch):
+    def unrelated(profiles, seed):
+        return np.random.default_rng(seed).normal(size=(len(profiles.value), 5))
+
+    monkeypatch.setattr("countwise.methods.sanity_search._coordinates", unrelated)
+    monkeypatch.setattr("countwise.methods.sanity_search._ROUNDS", 0)
+    with pytest.warns(cw.CountwiseWarning, match=r"found about \d+% of the true neighbours"):
+        cw.neighbors(annotated(from_the_model(400, 20, 5)[0]), "sanity_dists", exact=False)

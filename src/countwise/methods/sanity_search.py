@@ -7,17 +7,18 @@ import numpy as np
 from countwise.core.jit import kernel
 from countwise.core.parallel import for_each, ordered_map, pieces, serial_blas
 from countwise.core.progress import tracked
+from countwise.errors import warn
 from countwise.models.sanity.distance import TILE, Profiles, gather, to_tile
 from countwise.steps.neighbors import Neighbors, nearest_neighbors
 
 _ACTIVITY = "Finding neighbours"
 # A pair costs its genes, and about as much as this many more for the average over scales.
 _OVERHEAD_IN_GENES, _EXACT_WORK = 150, 2.5e9
-_SHORTLIST_DIMENSIONS, _SAMPLED_CELLS = 30, 4000
+_SHORTLIST_DIMENSIONS, _SAMPLED_CELLS = 128, 4000
 _LEAST_WIDTH, _ROUNDS = 32, 2
+_TYPICAL_SCALE, _LEAST_RECALL = 0.3, 0.9
 
 
-@serial_blas()
 def nearest_cells(profiles: Profiles, k: int, exact: bool | None, seed: int) -> Neighbors:
     """Each cell's `k` nearest others. The distances are the real ones, even from a shortlist."""
     n_cells, n_genes = profiles.value.shape
@@ -25,7 +26,14 @@ def nearest_cells(profiles: Profiles, k: int, exact: bool | None, seed: int) -> 
     if exact is None:
         exact = n_cells * (n_cells - 1) / 2 * (n_genes + _OVERHEAD_IN_GENES) <= _EXACT_WORK
     exact = exact or n_cells <= 8 * width
-    found = _among_all(profiles, k) if exact else _from_shortlist(profiles, width, seed)
+    with serial_blas():
+        found = _among_all(profiles, k) if exact else _from_shortlist(profiles, width, seed)
+        recall = 1.0 if exact else _recall(profiles, found[0][:, :k], seed)
+    if recall < _LEAST_RECALL:
+        warn(
+            f"The shortlist found about {recall:.0%} of the true neighbours by Sanity Distance. "
+            "cw.neighbors with exact=True compares all pairs, which is slower."
+        )
     return Neighbors(found[0][:, :k].copy(), found[1][:, :k].copy(), exact)
 
 
@@ -54,9 +62,13 @@ def _among_all(profiles: Profiles, k: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _strip(profiles: Profiles, cells: slice) -> np.ndarray:
     """The distances to a tile of cells from every cell up to its last."""
+    return _to_cells(profiles, np.arange(cells.start, cells.stop, dtype=np.int32), cells.stop)
+
+
+def _to_cells(profiles: Profiles, cells: np.ndarray, n_sources: int) -> np.ndarray:
     tile = np.empty((2, len(profiles.variance), TILE), np.float32)
-    gather(profiles, np.arange(cells.start, cells.stop, dtype=np.int32), tile)
-    return np.array([to_tile(profiles, cell, tile) for cell in range(cells.stop)])
+    gather(profiles, cells, tile)
+    return np.array([to_tile(profiles, cell, tile) for cell in range(n_sources)])
 
 
 def _from_shortlist(profiles: Profiles, width: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -74,9 +86,20 @@ def _from_shortlist(profiles: Profiles, width: int, seed: int) -> tuple[np.ndarr
     return found
 
 
+def _recall(profiles: Profiles, indices: np.ndarray, seed: int) -> float:
+    """The share of true neighbours found, for a random tile of cells."""
+    sample = np.random.default_rng(seed).choice(len(indices), TILE, replace=False).astype(np.int32)
+    distances = _to_cells(profiles, sample, len(indices)).T
+    distances[np.arange(TILE), sample] = np.inf
+    k = indices.shape[1]
+    furthest = np.partition(distances, k - 1, axis=1)[:, k - 1 : k]
+    return float((np.take_along_axis(distances, indices[sample], axis=1) <= furthest).mean())
+
+
 def _coordinates(profiles: Profiles, seed: int) -> np.ndarray:
-    """The shrunken log fold changes, on roughly their leading principal axes."""
+    """The shrunken log fold changes in units of their noise, on roughly their leading axes."""
     points = profiles.value / (1 + profiles.noise)
+    points /= np.sqrt(2 * np.median(profiles.noise, axis=0) + _TYPICAL_SCALE)
     if points.shape[1] <= _SHORTLIST_DIMENSIONS:
         return points
     rng = np.random.default_rng(seed)
