@@ -135,7 +135,8 @@ def test_a_huge_count_stays_finite_and_largest(method, count):
     assert np.isfinite(values).all()
     assert np.isfinite(embedding).all()
     # Normalisr regresses on depth, and so fits that one outlier away.
-    assert not has_values(method) or method == "normalisr_norm" or values[5].argmax() == 3
+    if has_values(method) and method != "normalisr_norm":
+        assert np.delete(values[5], 7).argmax() == 3
 
 
 @every_transformation

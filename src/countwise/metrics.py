@@ -108,13 +108,13 @@ def same_label(graph: np.ndarray, labels: Sequence[Any], *, per_cell: bool = Fal
 
 
 def label_purity(graph: np.ndarray, labels: Sequence[Any], *, min_cells: int = 10) -> float:
-    """`same_label` in percent, averaged within each label of `min_cells` or more, then over them."""
+    """`same_label` in percent, averaged within labels of `min_cells` or more, then over them."""
     by_label = pd.Series(same_label(graph, labels, per_cell=True)).groupby(np.asarray(labels))
     return 100 * float(by_label.mean()[by_label.size() >= min_cells].mean())
 
 
 def walktrap(graph: np.ndarray) -> np.ndarray:
-    """igraph's walktrap clusters of the undirected, unweighted graph, cut at the best modularity."""
+    """igraph's walktrap clusters of the undirected, unweighted graph, at the best modularity."""
     import igraph
 
     (graph,) = _graphs([graph])

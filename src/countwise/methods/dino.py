@@ -8,10 +8,11 @@ import numpy as np
 from countwise.core import elementwise
 from countwise.core.block import Block
 from countwise.core.cell_keys import cell_keys
-from countwise.core.counts import Counts, in_memory
+from countwise.core.counts import Counts
 from countwise.core.dense import DenseBlocks
 from countwise.core.jit import kernel
 from countwise.core.options import one_of, whole, within
+from countwise.core.packed import PackedCounts
 from countwise.errors import warn
 from countwise.methods.dino_clusters import quick_clusters
 from countwise.methods.model import Cells, Transformation
@@ -57,7 +58,7 @@ class Dino(Transformation):
 
         # In the order of their keys, cells are a random sample whatever order they came in.
         chosen = cell_keys(counts, cells.seed).argsort()[:n_cells]
-        sample = in_memory(counts.select(cells=chosen).map(lambda block: block, "Choosing cells"))
+        sample = PackedCounts.of(counts.select(cells=chosen), counts.n_entries, "Choosing cells")
         clusters = quick_clusters(sample, cells.size_factors[chosen], cells.seed)
         slope = capped_slope(mean_slope(sample, depth[chosen], clusters), depth)
         mixtures = fit_mixtures(sample, effective_depth(depth[chosen], slope))

@@ -4,7 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from countwise.core import elementwise
-from countwise.core.counts import Counts, in_memory
+from countwise.core.counts import Counts
+from countwise.core.packed import PackedCounts
 from countwise.methods.delta import Curve
 from countwise.steps.graph import connectivities
 from countwise.steps.leiden import leiden
@@ -24,7 +25,7 @@ def quick_clusters(counts: Counts, totals: np.ndarray, seed: int) -> np.ndarray:
     if not variance.any():
         return together
     variable = counts.select(genes=np.sort(np.argsort(-variance, kind="stable")[:_GENES]))
-    variable = in_memory(variable.map(lambda block: block, "Selecting genes"))
+    variable = PackedCounts.of(variable, counts.n_entries, "Selecting genes")
     logs = Curve(variable, size_factors, elementwise.log1p)
     scores = pca(logs, min(_COMPONENTS, max_components(logs.shape)), seed=seed).scores
     graph = connectivities(nearest_neighbors(scores, _NEIGHBORS, seed=seed))

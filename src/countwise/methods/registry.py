@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from countwise.errors import InputError
-from countwise.methods import countland, delta, factor_models, residuals
+from countwise.methods import countland, delta, factor_models, residuals, sanity
 from countwise.methods.dino import Dino
 from countwise.methods.model import Model, Transformation
 from countwise.methods.normalisr import Normalisr
@@ -82,6 +82,13 @@ _count_space = partial(
 )
 _LATENT, _FACTORS = "latent expression", "count factor models"
 _DELTA, _RESIDUALS, _CONTROL = "delta method", "residuals", "control"
+_sanity = partial(
+    Method,
+    family=_LATENT,
+    citation="Breda, Zavolan and van Nimwegen (2021), Nature Biotechnology",
+    cost="medium",
+    fixed=_NO_SIZE_FACTORS,
+)
 
 METHODS: dict[str, Method] = {
     method.name: method
@@ -141,6 +148,8 @@ METHODS: dict[str, Method] = {
             "Dunn and Smyth (1996), Journal of Computational and Graphical Statistics",
             cost="high",
         ),
+        _sanity("sanity_map", model=sanity.Sanity, description="Sanity's posterior mean logs"),
+        _sanity("sanity_dists", model=sanity.SanityDistance, description="Sanity Distance"),
         Method(
             "dino",
             _LATENT,
