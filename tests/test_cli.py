@@ -15,8 +15,8 @@ from scipy import sparse
 from typer.testing import CliRunner
 
 import countwise as cw
-from countwise import outputs
 from countwise.cli import app
+from countwise.outputs import run as outputs
 
 from helpers import annotated, dense, shared_file, transformed
 

@@ -8,10 +8,13 @@ from .api.markers import marker_table, markers
 from .api.neighbors import neighbors
 from .api.qc import qc
 from .api.transform import corrected_counts, transform
+from .benchmarking.runner import benchmark
 from .core.parallel import threads
 from .errors import CountwiseWarning, InputError
 from .io.read import read
 from .methods.registry import METHODS
+from .methods.user import register
+from .outputs.benchmark import write_benchmark
 from .pipeline.analysis import run
 from .report import write_report
 
@@ -21,6 +24,7 @@ __all__ = [
     "Diagnostics",
     "Fit",
     "InputError",
+    "benchmark",
     "cluster",
     "cluster_summary",
     "corrected_counts",
@@ -36,10 +40,12 @@ __all__ = [
     "pl",
     "qc",
     "read",
+    "register",
     "run",
     "simulate",
     "threads",
     "transform",
     "umap",
+    "write_benchmark",
     "write_report",
 ]

@@ -125,7 +125,7 @@ def fit(
     (100, 200)
     """
     if not get_method(method).model.fits_new_cells:
-        raise InputError(f"{method} leaves no fit that suits other cells. Use cw.embed.")
+        raise InputError(f"{method} leaves no fit that suits other cells. Call it on those cells.")
     return _fit(adata, method, layer, mask_var, seed_of(rng), options).fit
 
 

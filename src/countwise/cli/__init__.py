@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from countwise.cli import describe, run, transform
+from countwise.cli import benchmark, describe, run, transform
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -13,7 +13,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run.run, run.demo, transform.transform, describe.info, describe.methods):
+for command in (
+    run.run,
+    run.demo,
+    transform.transform,
+    describe.info,
+    describe.methods,
+    benchmark.benchmark,
+):
     app.command()(command)
 
 

@@ -1,5 +1,6 @@
 """The arguments and options that commands share, each spelled and explained once."""
 
+import runpy
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -82,6 +83,11 @@ OtherOptions = Annotated[
     ),
 ]
 
+Plugins = Annotated[
+    list[Path] | None,
+    Option(metavar="FILE.py", help="Run this file first, to register methods of your own."),
+]
+Folder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write.")]
 Seed = Annotated[int, Option(help="The same seed gives the same result, on any number of threads.")]
 Threads = Annotated[int | None, Option(help="How many threads to use.", show_default="all CPUs")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
@@ -100,7 +106,7 @@ def load(data: Path, genome: str | None, transpose: bool) -> "AnnData":
 def method_options(others: list[str] | None, **flags: Any) -> dict[str, Any]:
     """The options given by `--set` or by flags of their own, as the library takes them."""
     options = {
-        name: _value(given) if isinstance(given, str) else given
+        name: value_of(given) if isinstance(given, str) else given
         for name, given in flags.items()
         if given is not None and given is not False
     }
@@ -108,7 +114,7 @@ def method_options(others: list[str] | None, **flags: Any) -> dict[str, Any]:
         name, equals, text = other.partition("=")
         if not equals:
             raise InputError(f"--set takes NAME=VALUE, not {other!r}.")
-        options[name.replace("-", "_")] = _value(text)
+        options[name.replace("-", "_")] = value_of(text)
     return options
 
 
@@ -116,7 +122,20 @@ def comma_separated(text: str | None) -> list[str] | None:
     return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
 
 
-def _value(text: str) -> Any:
+def comma_separated_values(text: str | None) -> list[Any] | None:
+    return None if text is None else [value_of(word) for word in comma_separated(text) or []]
+
+
+def run_plugins(paths: list[Path] | None) -> None:
+    """Run the user's files, which call `countwise.register`."""
+    for path in paths or []:
+        if not path.is_file():
+            raise InputError(f"There is no file at {path}. Check the path.")
+        runpy.run_path(str(path))
+
+
+def value_of(text: str) -> Any:
+    """A number, true, false or none as such, and any other word as it is."""
     for number in (int, float):
         try:
             return number(text)

@@ -17,8 +17,6 @@ if TYPE_CHECKING:
 
 _CLUSTERS, _QUALITY = "Clusters", "Quality control"
 
-Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write.")]
-
 
 def _limit(help: str, default: str = "from the data") -> Any:
     return Option(help=help, show_default=default, rich_help_panel=_QUALITY)
@@ -26,7 +24,7 @@ def _limit(help: str, default: str = "from the data") -> Any:
 
 def run(
     data: shared.Data,
-    output: Output,
+    output: shared.Folder,
     layer: shared.Layer = None,
     genome: shared.Genome = None,
     transpose: shared.Transpose = False,
@@ -119,7 +117,7 @@ def run(
 
 
 def demo(
-    output: Output,
+    output: shared.Folder,
     seed: shared.Seed = 0,
     threads: shared.Threads = None,
     overwrite: shared.Overwrite = False,
@@ -146,10 +144,10 @@ def _run(
 ) -> None:
     start = time.perf_counter()
     with working():
-        from countwise import outputs
         from countwise.api import keys
         from countwise.core import parallel
         from countwise.io.atomic import staged
+        from countwise.outputs import run as outputs
         from countwise.pipeline.analysis import analyse
         from countwise.pipeline.settings import Settings
 

@@ -76,12 +76,12 @@ def _variants(base: Method) -> list[Method]:
 
 
 _NO_SIZE_FACTORS = {"size_factors": 1.0}
-COUNT_SPACE = "count space"
+COUNT_SPACE, USER = "count space", "user"
 _count_space = partial(
     Method, family=COUNT_SPACE, citation="Church et al. (2022), bioRxiv", fixed=_NO_SIZE_FACTORS
 )
 _LATENT, _FACTORS = "latent expression", "count factor models"
-_DELTA, _RESIDUALS, _CONTROL = "delta method", "residuals", "control"
+_DELTA, _RESIDUALS, CONTROL = "delta method", "residuals", "control"
 _sanity = partial(
     Method,
     family=_LATENT,
@@ -184,8 +184,8 @@ METHODS: dict[str, Method] = {
             cost="high",
             fixed=_NO_SIZE_FACTORS,
         ),
-        Method("raw_counts", _CONTROL, delta.RawCounts, "the raw counts", fixed=_NO_SIZE_FACTORS),
-        Method("scaled_raw_counts", _CONTROL, delta.ScaledCounts, "counts over size factors"),
+        Method("raw_counts", CONTROL, delta.RawCounts, "the raw counts", fixed=_NO_SIZE_FACTORS),
+        Method("scaled_raw_counts", CONTROL, delta.ScaledCounts, "counts over size factors"),
         _count_space("countland", model=countland.Spectral, description="dot products of counts"),
         _count_space(
             "countland_subsampled",

@@ -64,6 +64,11 @@ def load(path: Path, genome: str | None, transpose: bool) -> Dataset:
     return Dataset(adata, adata.X if rows is None else rows)
 
 
+def counts_in_x(adata: Dataset, layer: str | None) -> Dataset:
+    """Find the counts as a run would, and bring them to `X`."""
+    return with_counts_in_x(adata, locate_counts(adata, layer)[0], [])
+
+
 def with_counts_in_x(adata: Dataset, place: str | None, notes: list[str]) -> Dataset:
     """Bring the counts from `place` to `X`, keeping what was there where its shape allows."""
     if place is None:

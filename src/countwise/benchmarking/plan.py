@@ -1,0 +1,148 @@
+"""What to benchmark: the data, and the grid of methods and settings."""
+
+import os
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from anndata import AnnData
+
+from countwise.benchmarking.results import MAIN
+from countwise.core.options import one_of, positive, whole, within
+from countwise.core.random import seed_of
+from countwise.errors import InputError, some
+from countwise.io.damage import reading
+from countwise.methods.registry import METHODS, get_method
+from countwise.simulate import SIMULATORS
+
+ALL = "all"
+"""In place of a number of dimensions: as many as there are, which is to use no PCA."""
+
+PUBLISHED_DIMS = {
+    "random_walk": 200,
+    "linear_walk": 10,
+    "muscat_like": 10,
+    "scdesign2_like": 50,
+    "dyngen_like": 5,
+}
+ON_DATA = ("consistency", "downsampling", "scaling", "diagnostics")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Counts in a file or in memory, or a simulator with those as its reference.
+
+    `where` keeps the cells with the given values in columns of `obs`.
+    """
+
+    name: str
+    data: Path | AnnData | None = None
+    layer: str | None = None
+    where: Mapping[str, Any] = field(default_factory=dict)
+    label: str = "label"
+    marker: str | None = None
+    dims: int | None = None
+    simulator: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Checked when made, so that a mistake costs no work. `countwise.benchmark` explains each."""
+
+    sources: Mapping[str, Sequence[Source]]
+    methods: Sequence[str]
+    overdispersions: Sequence[str | float] = ()
+    dims: Sequence[int | str] = (MAIN,)
+    k: Sequence[int] = (50,)
+    replicates: int = 3
+    cells: int | None = 1000
+    depth: float = 5000
+    thorough: bool = True
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in self.methods:
+            get_method(name)
+        for setting in self.overdispersions:
+            if isinstance(setting, str):
+                one_of("An overdispersion that is no number", setting, "genewise", "global")
+            else:
+                within("An overdispersion", setting, 0, 1000)
+        for dims in self.dims:
+            if dims not in (MAIN, ALL):
+                whole(f"A number of dimensions other than {MAIN!r} and {ALL!r}", dims)
+        for k in self.k:
+            whole("k", k)
+        if not (self.methods and self.dims and self.k):
+            raise InputError("A benchmark needs at least one method, number of dimensions and k.")
+        whole("replicates", self.replicates)
+        if self.cells is not None:
+            whole("cells", self.cells, least=max(self.k) + 1)
+        positive("depth", self.depth)
+        one_of("thorough", self.thorough, True, False)
+        seed_of(self.seed)
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], folder: Path = Path()) -> "Plan":
+        """From the words of a plan file, or of a call. Relative paths start at `folder`."""
+        known = [*(f.name for f in fields(cls) if f.name != "sources"), "simulation", *ON_DATA]
+        if unknown := [name for name in given if name not in known]:
+            raise InputError(
+                f"A benchmark has no setting {unknown[0]!r}. It takes {', '.join(known)}."
+            )
+        settings = {"methods": list(METHODS), **given}
+        if not any(settings.get(name) is not None for name in ("simulation", *ON_DATA)):
+            settings["simulation"] = list(PUBLISHED_DIMS)
+        sources = {}
+        for benchmark in ("simulation", *ON_DATA):
+            entries = _listed(settings.pop(benchmark, None))
+            sources[benchmark] = [_source(entry, benchmark, folder) for entry in entries]
+            if len({source.name for source in sources[benchmark]}) < len(entries):
+                raise InputError(f"Two data sets of {benchmark} have one name. Give each a `name`.")
+        for name in settings.keys() & {"methods", "overdispersions", "dims", "k"}:
+            settings[name] = list(dict.fromkeys(_listed(settings[name])))
+        if settings.get("cells") == ALL:
+            settings["cells"] = None
+        return cls(sources, **settings)
+
+
+def read_plan(path: Path) -> dict[str, Any]:
+    """The settings in a TOML file."""
+    with reading(path):
+        try:
+            return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"{path} is not valid TOML: {error}.") from error
+
+
+def _listed(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def _source(entry: Any, benchmark: str, folder: Path) -> Source:
+    simulated = benchmark == "simulation"
+    entry = (
+        dict(entry) if isinstance(entry, Mapping) else {"simulator" if simulated else "data": entry}
+    )
+    known = [f.name for f in fields(Source)]
+    if unknown := [name for name in entry if name not in known]:
+        raise InputError(f"A data set has no setting {unknown[0]!r}. It takes {', '.join(known)}.")
+    if simulated and str(entry.get("simulator")) not in SIMULATORS:
+        raise InputError(
+            f"There is no simulator {entry.get('simulator')!r}. Choose from {some(SIMULATORS, 9)}."
+        )
+    if isinstance(data := entry.get("data"), str | os.PathLike):
+        data = entry["data"] = folder / Path(data).expanduser()
+        if not data.exists():
+            raise InputError(f"There is no file or folder at {data}. Check the path.")
+    elif not isinstance(data, AnnData) and not (simulated and data is None):
+        raise InputError(f"The data for {benchmark} must be a path or an AnnData, not {data!r}.")
+    if entry.get("dims") is not None:
+        whole("A data set's dims", entry["dims"])
+    default = data.name.partition(".")[0] if isinstance(data, Path) else "data"
+    return Source(**{"name": entry.get("simulator") or default} | entry)
