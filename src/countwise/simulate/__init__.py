@@ -1,5 +1,33 @@
 """Simulated counts with a known truth."""
 
-from countwise.simulate.discrete import cell_types
+from collections.abc import Callable
 
-__all__ = ["cell_types"]
+from anndata import AnnData
+
+from countwise.simulate.copula import scdesign2_like
+from countwise.simulate.discrete import cell_types
+from countwise.simulate.perturbed import muscat_like
+from countwise.simulate.structureless import null
+from countwise.simulate.trajectory import dyngen_like
+from countwise.simulate.walks import linear_walk, random_walk
+
+SIMULATORS: dict[str, Callable[..., AnnData]] = {
+    "random_walk": random_walk,
+    "linear_walk": linear_walk,
+    "muscat_like": muscat_like,
+    "scdesign2_like": scdesign2_like,
+    "dyngen_like": dyngen_like,
+    "null": null,
+    "cell_types": cell_types,
+}
+
+__all__ = [
+    "SIMULATORS",
+    "cell_types",
+    "dyngen_like",
+    "linear_walk",
+    "muscat_like",
+    "null",
+    "random_walk",
+    "scdesign2_like",
+]

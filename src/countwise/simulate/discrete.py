@@ -8,6 +8,7 @@ from scipy import sparse
 from countwise.core.parallel import pieces
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError
+from countwise.simulate.drawing import coordinates
 
 _MITO_GENES = ["MT-ND1", "MT-CO1", "MT-CO2", "MT-ATP6", "MT-CYB"]
 _MITO_SHARE, _DAMAGED_MITO_SHARE, _DAMAGED_DEPTH = 0.03, 0.35, 0.25
@@ -41,6 +42,7 @@ def cell_types(
     Returns
     -------
     Counts in `X`, and the truth in `obs["label"]`, `obs["damaged"]` and `var["marker_of"]`.
+    `obsm["truth"]` has coordinates of the types' log10 profiles.
 
     Examples
     --------
@@ -86,4 +88,5 @@ def cell_types(
             {"marker_of": pd.Categorical.from_codes(marker_of, names)},
             index=[f"GENE{number + 1}" for number in range(n_nuclear)] + _MITO_GENES,
         ),
+        obsm={"truth": coordinates(np.log10(profiles))[types]},
     )

@@ -1,0 +1,71 @@
+"""`countwise simulate`."""
+
+import inspect
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from countwise.cli import options as shared
+from countwise.cli.terminal import working
+from countwise.errors import InputError
+
+_HAVE_FLAGS = {"n_cells", "n_genes", "reference", "rng"}
+
+
+def simulate(
+    name: Annotated[
+        str,
+        Argument(
+            metavar="NAME",
+            help="random_walk, linear_walk, muscat_like, scdesign2_like, dyngen_like, null or "
+            "cell_types.",
+        ),
+    ],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="OUT.h5ad", help="The file to write.")
+    ],
+    cells: Annotated[int | None, Option(min=2, help="How many cells.")] = None,
+    genes: Annotated[int | None, Option(min=2, help="How many genes.")] = None,
+    reference: Annotated[
+        Path | None, Option(metavar="DATA", help="Counts to fit the simulator to.")
+    ] = None,
+    other_options: Annotated[
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="NAME=VALUE",
+            help="Any other option of the simulator, such as cluster_key=label. May be repeated.",
+        ),
+    ] = None,
+    seed: shared.Seed = 0,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Write simulated counts, with their ground truth."""
+    with working():
+        from countwise.core import progress
+        from countwise.io.atomic import staged_file
+        from countwise.io.write_h5ad import write_h5ad
+        from countwise.simulate import SIMULATORS
+
+        if name not in SIMULATORS:
+            raise InputError(f"There is no simulator {name!r}. There are: {', '.join(SIMULATORS)}.")
+        parameters = inspect.signature(SIMULATORS[name]).parameters
+        own = [option for option in parameters if option not in _HAVE_FLAGS]
+        for option in shared.method_options(other_options):
+            if option not in own:
+                raise InputError(
+                    f"{name} has no --set option {option!r}. It has: {', '.join(own) or 'none'}."
+                )
+        if reference and "reference" not in parameters:
+            raise InputError(f"{name} is not fitted to data. Leave out --reference.")
+        options = shared.method_options(other_options, n_cells=cells, n_genes=genes)
+        inputs = [reference] if reference else []
+        with staged_file(output, overwrite=overwrite, inputs=inputs) as scratch:
+            if reference:
+                progress.announce("Reading")
+                options["reference"] = shared.load(reference, None, False)
+            progress.announce("Simulating")
+            adata = SIMULATORS[name](rng=seed, **options)
+            write_h5ad(adata, scratch, {})
+    print(f"Wrote {output} with {adata.n_obs:,} cells, {adata.n_vars:,} genes and obsm['truth'].")
