@@ -17,7 +17,8 @@ peers <- list(
     fastglmpca::set_fastglmpca_threads(1)
     start <- fastglmpca::init_glmpca_pois(counts, K = rank)
     fit <- fastglmpca::fit_glmpca_pois(counts, fit0 = start, verbose = FALSE)
-    function() list(mu = fitted(fit), theta = Inf)
+    log_mu <- function() with(fit, U %*% (d * t(V)) + X %*% t(B) + W %*% t(Z))
+    function() list(mu = exp(log_mu()), theta = Inf)
   },
   newwave = function() {
     fit <- NewWave::newFit(as.matrix(counts), K = rank, n_gene_disp = 100, children = 1)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from countwise.cli import benchmark, describe, run, transform
+from countwise.cli import benchmark, describe, run, simulate, transform
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -19,6 +19,7 @@ for command in (
     transform.transform,
     describe.info,
     describe.methods,
+    simulate.simulate,
     benchmark.benchmark,
 ):
     app.command()(command)
