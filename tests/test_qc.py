@@ -1,9 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import countwise as cw
 from countwise.api.genes import mitochondrial
+from countwise.steps.droplets import knee
 
 from helpers import annotated, gamma_poisson, shared_file
 
@@ -54,14 +56,52 @@ def test_mitochondrial_ids_agree_with_real_symbols():
     assert (mitochondrial(var[[]]) == var["symbol"].str.startswith("MT-")).all()
 
 
-def test_an_unfiltered_matrix_is_refused_until_cells_are_delimited():
+@pytest.mark.parametrize(("n_empty", "ambient"), [(100, 20), (2000, 80), (60_000, 40), (5000, 2)])
+def test_the_knee_parts_cells_from_few_or_many_empty_droplets(n_empty, ambient):
     rng = np.random.default_rng(0)
-    depth = np.append(rng.lognormal(8, 0.4, 200), rng.lognormal(3, 0.8, 2000))
-    adata = annotated(rng.poisson(np.outer(depth, np.full(200, 1 / 200))))
-    with pytest.raises(cw.InputError, match="unfiltered droplet matrix"):
-        cw.qc(adata)
-    cw.qc(adata, min_counts=500)
-    assert ((adata.obs["qc_reason"] == "") == (np.arange(2200) < 200)).all()
+    depth = np.append(rng.lognormal(8, 0.5, 400), ambient * rng.lognormal(0, 0.5, n_empty))
+    called = rng.poisson(depth) >= knee(rng.poisson(depth))
+    assert called[:400].mean() > 0.97
+    assert called[400:].sum() < 10
+
+
+@pytest.mark.parametrize("modes", [(8,), (5,), (6.5, 9.5)])
+@pytest.mark.parametrize("spread", [0.2, 0.6, 1.0])
+def test_a_filtered_matrix_has_no_knee(modes, spread):
+    rng = np.random.default_rng(0)
+    assert knee(rng.poisson(rng.lognormal(rng.choice(modes, 3000), spread))) is None
+
+
+@pytest.mark.parametrize(
+    "name", ["baron_mouse", "cell_lines_5", "kang_pbmc", "pbmc_facs", "rna_mix"]
+)
+def test_real_filtered_matrices_have_none(name):
+    adata = cw.read(shared_file(f"data/{name}.h5ad"))
+    cw.qc(adata)
+    assert "knee" not in adata.uns["qc"]["thresholds"]
+
+
+@pytest.mark.parametrize("n_empty", [0, 300, 1500, 20_000])
+def test_damaged_cells_and_empty_droplets_planted_in_real_data_go(n_empty):
+    real, rng = cw.read(shared_file("data/pbmc3k.h5ad")), np.random.default_rng(0)
+    is_mito, ambient = real.var_names.str.startswith("MT-"), np.ravel(real.X.sum(axis=0))
+
+    def drawn(profile, totals):
+        genes = rng.choice(real.n_vars, totals.sum(), p=profile / profile.sum())
+        cells = np.repeat(np.arange(len(totals)), totals)
+        return sparse.csr_matrix(
+            (np.ones(len(genes), int), (cells, genes)), (len(totals), real.n_vars)
+        )
+
+    damaged = drawn(ambient * np.where(is_mito, 12, 1), rng.integers(300, 900, 200))
+    empty = drawn(ambient, rng.lognormal(4, 0.6, n_empty).astype(int))
+    adata = annotated(sparse.vstack([real.X, damaged, empty], format="csr"))
+    adata.var_names = real.var_names
+    cw.qc(adata)
+    failed = (adata.obs["qc_reason"] != "").to_numpy()
+    assert failed[:2700].mean() < 0.02
+    assert failed[2700:2900].mean() > 0.95
+    assert failed[2900:].sum() >= 0.99 * n_empty
 
 
 def test_shallow_cell_types_of_real_data_stay():

@@ -7,6 +7,7 @@ from .api.graph import cluster, umap
 from .api.markers import marker_table, markers
 from .api.neighbors import neighbors
 from .api.qc import qc
+from .api.rounding import round_counts
 from .api.transform import corrected_counts, transform
 from .benchmarking.runner import benchmark
 from .core.parallel import threads
@@ -41,6 +42,7 @@ __all__ = [
     "qc",
     "read",
     "register",
+    "round_counts",
     "run",
     "simulate",
     "threads",

@@ -27,7 +27,7 @@ def cluster_summary(
     if keys.TOTAL_COUNTS in adata.obs:
         depth = adata.obs[keys.TOTAL_COUNTS].to_numpy()
     else:
-        depth = counts_of(adata, allow_empty=True).counts.margins.cell_totals
+        depth = counts_of(adata, allow_empty=True, allow_fractions=True).counts.depths
     depths = [np.sort(depth[labels.codes == code]) for code in range(len(labels.categories))]
     summary = pd.DataFrame(
         {

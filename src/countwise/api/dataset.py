@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 from anndata import AnnData
+from scipy import sparse
 
 from countwise.core.counts import Counts
+from countwise.core.fractions import Rounded
+from countwise.core.rows import Rows
 from countwise.core.validate import as_counts
 
 _SLOTS = ("obsm", "varm", "obsp", "varp", "layers")
@@ -16,7 +19,8 @@ _SLOTS = ("obsm", "varm", "obsp", "varp", "layers")
 class Dataset(AnnData):  # type: ignore[misc]
     """Has no `X`. The functions of `api` use `counts` in its place.
 
-    `matrix` is anything that `as_counts` takes, and is never changed.
+    `matrix` is anything that `as_counts` takes, and is never changed. If it is fractional, it is
+    what the result holds, whether or not the analysis rounds it.
     """
 
     def __init__(self, annotations: AnnData, matrix: Any) -> None:
@@ -47,12 +51,28 @@ class Dataset(AnnData):  # type: ignore[misc]
             return self.matrix
         return as_counts(self.matrix, "X", self.obs_names, self.var_names)
 
+    @cached_property
+    def fractional(self) -> sparse.csr_matrix | None:
+        """The values as given, if they are not whole."""
+        if self.counts.fractions is None:
+            return None
+        return sparse.csr_matrix(
+            self.matrix.whole() if isinstance(self.matrix, Rows) else self.matrix
+        )
+
+    def round(self, seed: int) -> None:
+        """From now on, give every function whole counts."""
+        if self.fractional is not None:
+            self.counts = Rounded(self.counts.exact, seed)
+
     def of_cells(self, kept: np.ndarray) -> "Dataset":
         """Some of the cells. Their counts are a view."""
-        return Dataset(self[kept].copy(), self.counts.select(cells=kept))
+        part = Dataset(self[kept].copy(), self.counts.select(cells=kept))
+        part.fractional = None if self.fractional is None else self.fractional[kept]
+        return part
 
     def to_anndata(self) -> AnnData:
         """A copy with the counts in `X`."""
         adata = self.copy()
-        adata.X = self.counts.to_csr()
+        adata.X = self.counts.to_csr() if self.fractional is None else self.fractional.copy()
         return adata

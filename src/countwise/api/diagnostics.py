@@ -88,7 +88,7 @@ def diagnose(
     shown = np.pad(varying[:, :2], ((0, 0), (0, max(0, 2 - varying.shape[1]))))
     facts: dict[str, Any] = {}
     if issubclass(model, Transformation):
-        facts["gene_means"] = margins.gene_totals[applied.genes] / adata.n_obs
+        facts["gene_means"] = applied.counts.unit * margins.gene_totals[applied.genes] / adata.n_obs
         facts["gene_variances"] = applied.transformed().moments.variance
         if position is not None and (wanted := applied.columns[applied.genes] == position).any():
             facts["marker"] = str(gene_symbols(adata.var)[position])
@@ -116,4 +116,4 @@ def _coordinates(applied: Applied, seed: int) -> np.ndarray:
 def _one_gene(applied: Applied, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     alone = applied._replace(wanted=wanted)
     blocks = [b if isinstance(b, np.ndarray) else b.toarray() for b in alone.transformed().blocks()]
-    return alone.counts.select(genes=alone.genes).margins.cell_totals, np.vstack(blocks)[:, 0]
+    return alone.counts.select(genes=alone.genes).depths, np.vstack(blocks)[:, 0]

@@ -8,15 +8,16 @@ from countwise.api.genes import expression_features
 from countwise.api.source import validated
 from countwise.core.block import Block
 from countwise.core.streamed import SPARSE_ROWS
+from countwise.models.size_factors import mean_depth
 
 
 def log_expression(
     adata: AnnData, positions: np.ndarray, layer: str | None = None
 ) -> sparse.csc_matrix:
     """`log1p(count / size factor)` of the genes at `positions`, from the counts, as `float32`."""
-    counts = validated(adata, layer)
-    totals = counts.of_features(expression_features(adata.var)).margins.cell_totals
-    per_count = totals.mean() / np.maximum(totals, 1)
+    counts = validated(adata, layer, allow_fractions=True).exact
+    totals = counts.of_features(expression_features(adata.var)).depths
+    per_count = counts.unit * mean_depth(totals) / np.where(totals > 0, totals, 1)
     genes, order = np.unique(np.asarray(positions, int), return_inverse=True)
 
     def logs(block: Block) -> sparse.csr_matrix:

@@ -12,7 +12,7 @@ from anndata import AnnData
 
 from countwise.api.covariates import Coding, coding_of, design
 from countwise.api.genes import gene_ids
-from countwise.api.source import counts_of, gene_mask, labels_of, obs_column
+from countwise.api.source import Source, counts_of, gene_mask, labels_of, obs_column
 from countwise.core.counts import Counts
 from countwise.core.options import positive
 from countwise.core.random import Rng, seed_of
@@ -166,7 +166,7 @@ def _fit(
 ) -> Applied:
     method = get_method(name)
     options = method.resolve(given)
-    counts, features = counts_of(adata, layer, allow_empty=method.model.takes_empty_cells)
+    counts, features = _counts_for(method.model, adata, layer)
     candidates = np.flatnonzero(gene_mask(adata, mask_var)[features])
     if len(candidates) == 0:
         raise InputError("mask_var leaves no gene.")
@@ -211,7 +211,7 @@ def _line_up(
         )
     options = fitted.options | dict(given)
 
-    counts, features = counts_of(adata, layer)
+    counts, features = _counts_for(type(fitted.parameters.model), adata, layer)
     source = _match_genes(fitted.gene_ids, gene_ids(adata.var)[features])
     measured = source >= 0
     if not np.array_equal(source, np.arange(counts.n_genes)):
@@ -238,6 +238,12 @@ def _line_up(
     codes = batch.set_categories(fitted.batches).codes.astype(np.int64)
     cells = Cells(size_factors, codes, measured, fitted.seed, design(adata, fitted.covariates))
     return Applied(fitted, counts, cells, columns, wanted)
+
+
+def _counts_for(model: type[Model], adata: AnnData, layer: str | None) -> Source:
+    allowed = {"allow_empty": model.takes_empty_cells, "allow_fractions": model.takes_fractions}
+    counts, features = counts_of(adata, layer, **allowed)
+    return Source(counts.exact, features)
 
 
 def _match_genes(known: list[str], found: np.ndarray) -> np.ndarray:

@@ -100,7 +100,9 @@ def store_markers(
 ) -> None:
     """Do what `markers` does, without building its table."""
     storage_key(key)
-    counts, features = counts_of(adata, layer, allow_empty=test.takes_empty_cells)
+    counts, features = counts_of(
+        adata, layer, allow_empty=test.takes_empty_cells, allow_fractions=True
+    )
     labels = group_labels(adata, groupby)
     labelled, tested = labels.codes >= 0, gene_mask(adata, mask_var)[features]
     if not tested.any():

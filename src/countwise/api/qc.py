@@ -14,7 +14,6 @@ from countwise.steps.qc import (
     Thresholds,
     adaptive_thresholds,
     reasons_to_set_aside,
-    refuse_unfiltered,
 )
 
 
@@ -40,7 +39,8 @@ def qc(
         Raw counts.
     min_counts, min_genes
         By default, three median absolute deviations below the median on a log scale, and at most
-        a fifth of the median.
+        a fifth of the median. Unless one is given, the empty droplets of an unfiltered matrix are
+        first found by the knee of its rank plot.
     max_counts
         By default there is no upper limit.
     max_mito
@@ -61,7 +61,7 @@ def qc(
     True
     """
     overrides = Thresholds(min_counts, max_counts, min_genes, max_mito)
-    source = counts_of(adata, layer, allow_empty=True)
+    source = counts_of(adata, layer, allow_empty=True, allow_fractions=True)
     adata = adata.copy() if copy else adata
     annotate_quality(adata, source, overrides, mito_genes, adapt=True)
     return adata if copy else None
@@ -76,18 +76,16 @@ def annotate_quality(
     adapt: bool,
 ) -> None:
     """Do what `qc` does. Unless told to `adapt`, only `overrides` and emptiness fail a cell."""
-    totals, detected = source.counts.margins[:2]
+    totals, detected = source.counts.depths, source.counts.exact.margins.cell_detected
     is_mito = mitochondrial(adata.var) if mito_genes is None else gene_mask(adata, list(mito_genes))
     is_mito, mito_percent = is_mito[source.features], None
     if is_mito.any():
-        mito_totals = source.counts.select(genes=is_mito).margins.cell_totals
+        mito_totals = source.counts.select(genes=is_mito).depths
         mito_percent = 100 * mito_totals / np.maximum(totals, 1)
     elif overrides.max_mito is not None:
         raise InputError("max_mito needs mitochondrial genes, and none was found: name them.")
     limits = overrides
     if adapt:
-        if overrides.min_counts is None and overrides.min_genes is None:
-            refuse_unfiltered(totals)
         limits = adaptive_thresholds(totals, detected, mito_percent, overrides)
 
     adata.obs[keys.TOTAL_COUNTS] = totals

@@ -28,13 +28,19 @@ class Source(NamedTuple):
     features: np.ndarray
 
 
-def counts_of(adata: AnnData, layer: str | None = None, *, allow_empty: bool = False) -> Source:
-    """Validate `X` or a layer. Cells without counts are an error unless allowed."""
+def counts_of(
+    adata: AnnData,
+    layer: str | None = None,
+    *,
+    allow_empty: bool = False,
+    allow_fractions: bool = False,
+) -> Source:
+    """Validate `X` or a layer. Empty cells and fractional counts are errors unless allowed."""
     if not isinstance(adata, AnnData):
         raise InputError(f"An AnnData is needed, not a {type(adata).__name__}. See cw.read.")
     _refuse_transposed(adata)
     try:
-        counts = validated(adata, layer)
+        counts = validated(adata, layer, allow_fractions=allow_fractions)
     except NotCountsError as error:
         if places := places_with_counts(adata):
             how = "`adata.raw.to_adata()`" if places == [RAW] else "it as the layer"
@@ -44,7 +50,7 @@ def counts_of(adata: AnnData, layer: str | None = None, *, allow_empty: bool = F
         raise
     features = expression_features(adata.var)
     counts = counts.of_features(features)
-    if not allow_empty and (empty := counts.margins.cell_totals == 0).any():
+    if not allow_empty and (empty := counts.depths == 0).any():
         raise InputError(
             f"Found {plural(int(empty.sum()), 'cell')} with no counts: "
             f"{some(adata.obs_names[empty])}. Remove them first; `countwise run` and cw.run do."
@@ -101,8 +107,19 @@ def gene_mask(adata: AnnData, mask_var: str | Iterable[Any] | None) -> np.ndarra
     return items
 
 
-def validated(adata: AnnData, layer: str | None) -> Counts:
+def validated(adata: AnnData, layer: str | None, *, allow_fractions: bool = False) -> Counts:
     """`X` or a layer as Counts, with every feature."""
+    counts = _any_counts(adata, layer)
+    if counts.fractions is not None and not allow_fractions:
+        raise InputError(
+            f"{matrix_name(layer)} holds fractional estimates of counts, as from alevin or SoupX, and "
+            "this needs whole ones. Round them at random with --round or cw.round_counts, or use a "
+            "method that takes fractions, such as logp1 or pearson_analytic."
+        )
+    return counts
+
+
+def _any_counts(adata: AnnData, layer: str | None) -> Counts:
     if layer is not None and layer not in adata.layers:
         raise InputError(
             f"There is no layer {layer!r}. The layers are: {some(layer_names(adata))}."

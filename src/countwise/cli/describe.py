@@ -14,7 +14,7 @@ def info(
     as_json: shared.AsJson = False,
 ) -> None:
     """Say what a file holds, as `run` would read it."""
-    with working():
+    with working(quiet=True, as_json=as_json):
         from countwise.pipeline.description import describe
 
         facts = describe(shared.load(data, genome, transpose), layer)
@@ -24,7 +24,8 @@ def info(
     for name, value in facts.items():
         if isinstance(value, list):
             value = ", ".join(value) or "none"
-        print(f"{name.replace('_', ' '):<24}{value if isinstance(value, str) else f'{value:,}'}")
+        text = str(value) if isinstance(value, str | bool) else f"{value:,}"
+        print(f"{name.replace('_', ' '):<24}{text}")
 
 
 def methods(as_json: shared.AsJson = False) -> None:

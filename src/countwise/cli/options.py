@@ -1,6 +1,7 @@
 """The arguments and options that commands share, each spelled and explained once."""
 
 import runpy
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,6 +26,9 @@ Genome = Annotated[
 ]
 Transpose = Annotated[
     bool, Option("--transpose", help="The file has its genes in rows.", rich_help_panel=INPUT)
+]
+Round = Annotated[
+    bool, Option("--round", help="Round fractional counts at random.", rich_help_panel=INPUT)
 ]
 
 Method = Annotated[
@@ -91,8 +95,13 @@ Folder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folde
 Seed = Annotated[int, Option(help="The same seed gives the same result, on any number of threads.")]
 Threads = Annotated[int | None, Option(help="How many threads to use.", show_default="all CPUs")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only warnings and errors.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
+_METHOD_FLAGS = (
+    *("n_genes", "zscore", "size_factors", "overdispersion"),
+    *("covariates", "gene_cap", "cell_total"),
+)
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -103,14 +112,15 @@ def load(data: Path, genome: str | None, transpose: bool) -> "AnnData":
     return adata.T if transpose else adata
 
 
-def method_options(others: list[str] | None, **flags: Any) -> dict[str, Any]:
-    """The options given by `--set` or by flags of their own, as the library takes them."""
-    options = {
-        name: value_of(given) if isinstance(given, str) else given
-        for name, given in flags.items()
-        if given is not None and given is not False
-    }
-    for other in others or []:
+def method_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The method's options among a command's parameters, as the library takes them."""
+    options = {}
+    for name in _METHOD_FLAGS:
+        if isinstance(flag := given.get(name), str):
+            options[name] = comma_separated(flag) if name == "covariates" else value_of(flag)
+        elif flag is not None and flag is not False:
+            options[name] = flag
+    for other in given.get("other_options") or []:
         name, equals, text = other.partition("=")
         if not equals:
             raise InputError(f"--set takes NAME=VALUE, not {other!r}.")

@@ -1,9 +1,10 @@
 """What a command shows while it works, and when it fails."""
 
+import json
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import typer
 
@@ -14,16 +15,20 @@ BAD_INPUT, FAILED = 2, 1
 
 
 @contextmanager
-def working() -> Iterator[None]:
+def working(*, quiet: bool = False, as_json: bool = False) -> Iterator[None]:
     """Show progress, then any warnings. An error becomes one message and an exit code."""
     # Ending by exception lets the scratch files be removed.
     earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        with collecting_warnings() as warnings, _progress():
+        with collecting_warnings() as warnings, nullcontext() if quiet else _progress():
             yield
     except (InputError, OSError, MemoryError) as error:
-        say("Error", str(error) or "Out of memory.")
-        raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else FAILED) from None
+        message = str(error) or "Out of memory."
+        status = BAD_INPUT if isinstance(error, InputError) else FAILED
+        say("Error", message)
+        if as_json:
+            print(json.dumps({"error": message, "exit_code": status}))
+        raise typer.Exit(status) from None
     finally:
         signal.signal(signal.SIGTERM, earlier)
     for message in warnings:

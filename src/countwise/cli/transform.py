@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from countwise.cli import options as shared
 from countwise.cli.terminal import say, working
@@ -12,6 +12,7 @@ from countwise.errors import InputError
 
 
 def transform(
+    context: Context,
     data: shared.Data,
     output: Annotated[
         Path, Option("--output", "-o", metavar="OUT.h5ad", help="The file to write.")
@@ -19,6 +20,7 @@ def transform(
     layer: shared.Layer = None,
     genome: shared.Genome = None,
     transpose: shared.Transpose = False,
+    round_counts: shared.Round = False,
     method: shared.Method = None,
     genes: Annotated[
         str | None,
@@ -40,7 +42,9 @@ def transform(
 ) -> None:
     """Write the input with a layer of transformed values, named after the method."""
     with working(), ExitStack() as stack:
+        from countwise.api.dataset import Dataset
         from countwise.api.fits import apply_method, load_fit
+        from countwise.api.source import validated
         from countwise.api.transform import (
             annotate_genes,
             layer_key,
@@ -48,6 +52,7 @@ def transform(
             transformed_layer,
         )
         from countwise.core import parallel, progress
+        from countwise.core.fractions import Rounded
         from countwise.core.memory import size_text
         from countwise.io.atomic import staged_file
         from countwise.io.read import INPUT_KEY
@@ -61,14 +66,7 @@ def transform(
         chosen = load_fit(fit) if fit else get_method(method or DEFAULT_METHOD).name
         require_values(chosen)
         key = layer_key(chosen, layer, None)
-        options = shared.method_options(
-            other_options,
-            n_genes=n_genes,
-            zscore=zscore,
-            size_factors=size_factors,
-            overdispersion=overdispersion,
-            covariates=shared.comma_separated(covariates),
-        )
+        options = shared.method_options(context.params)
         stack.enter_context(parallel.threads(threads))
 
         def stage(path: Path) -> Path:
@@ -86,7 +84,19 @@ def transform(
                 )
             del adata.layers[key]
         progress.announce("Fitting")
-        applied = apply_method(adata, chosen, layer, shared.comma_separated(genes), seed, options)
+        source = adata
+        if round_counts:
+            source = Dataset(
+                adata, Rounded(validated(adata, layer, allow_fractions=True).exact, seed)
+            )
+        applied = apply_method(
+            source,
+            chosen,
+            None if round_counts else layer,
+            shared.comma_separated(genes),
+            seed,
+            options,
+        )
         annotate_genes(adata, applied, key)
         values = transformed_layer(applied, adata.n_vars)
         form = f"{'sparse' if values.is_sparse else 'dense'}, {size_text(values.n_bytes)}"

@@ -45,6 +45,14 @@ class Counts(ABC):
 
     n_cells: int
     n_genes: int
+    unit = 1.0
+    """What a stored 1 stands for. It is less only in the `exact` form of fractional counts."""
+    fractions: "Counts | None" = None
+    """If these were rounded from fractional counts, those."""
+
+    @property
+    def exact(self) -> "Counts":
+        return self.fractions or self
 
     @abstractmethod
     def read(self, cells: Cells) -> Block:
@@ -94,7 +102,11 @@ class Counts(ABC):
         """A view of some cells and genes, given as masks or as distinct positions."""
         view = self
         if (cells := _positions(cells, self.n_cells)) is not None:
-            view = _CellView(view, cells)
+            view = _CellView(self, cells)
+            view.unit, view.fractions = (
+                self.unit,
+                self.fractions and self.fractions.select(cells=cells),
+            )
         if (genes := _positions(genes, self.n_genes)) is not None:
             view = view.move_genes(genes, np.arange(len(genes)), len(genes))
         return view
@@ -114,7 +126,10 @@ class Counts(ABC):
         """A view of `n_genes` columns: those at `target` show the genes at `source`, others 0."""
         destination = np.full(self.n_genes, n_genes, np.uint32)
         destination[source] = target
-        return _GeneView(self, destination, n_genes)
+        view = _GeneView(self, destination, n_genes)
+        view.unit = self.unit
+        view.fractions = self.fractions and self.fractions.move_genes(source, target, n_genes)
+        return view
 
     @cached_property
     def margins(self) -> Margins:
@@ -127,12 +142,18 @@ class Counts(ABC):
         return Margins(*np.concatenate(cells).T.copy(), *genes.T.copy())
 
     @property
+    def depths(self) -> np.ndarray:
+        """Each cell's total, fractions included."""
+        totals, unit = self.exact.margins.cell_totals, self.exact.unit
+        return totals if unit == 1 else totals * unit
+
+    @property
     def n_entries(self) -> int:
         """The number of non-zero counts."""
         return int(self.margins.cell_detected.sum())
 
     def to_csr(self) -> sparse.csr_matrix:
-        """A copy in memory, as `int32` if the counts fit."""
+        """A copy in memory, as `int32` if the counts fit. It has multiples of the `unit`."""
         indptr = np.concatenate([[0], self.margins.cell_detected.cumsum()])
         indices, data = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.uint32)
         for block in self.map(lambda block: block, "Copying counts"):

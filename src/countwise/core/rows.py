@@ -16,3 +16,7 @@ class Rows(ABC):
     @abstractmethod
     def fetch(self, rows: slice) -> np.ndarray | sparse.csr_matrix:
         """Consecutive rows, as stored."""
+
+    def whole(self) -> np.ndarray | sparse.csr_matrix:
+        """All of them, in memory."""
+        return self.fetch(slice(0, self.shape[0]))

@@ -42,6 +42,12 @@ class Streamed:
         return cls(counts.shape, dtype, True, (4 + dtype().itemsize) * counts.n_entries, blocks)
 
     @classmethod
+    def of_matrix(cls, matrix: sparse.csr_matrix) -> "Streamed":
+        """A matrix that is in memory already."""
+        n_bytes = (4 + matrix.dtype.itemsize) * matrix.nnz
+        return cls(matrix.shape, matrix.dtype.type, True, n_bytes, lambda: iter([matrix]))
+
+    @classmethod
     def in_columns(
         cls,
         blocks: Callable[[], Iterator[Matrix]],

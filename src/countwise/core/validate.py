@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, NoReturn, cast
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from scipy import sparse
 
 from countwise.core.block import Block
 from countwise.core.counts import Counts, CountsInMemory
-from countwise.core.diagnosis import diagnose
+from countwise.core.diagnosis import processed_look
+from countwise.core.fractions import Rounded, fixed_point
 from countwise.core.packed import PackedCounts
 from countwise.core.parallel import ordered_map, pieces
 from countwise.core.progress import tracked
@@ -70,6 +71,8 @@ def as_counts(
 
     A tidy CSR matrix is used in place. Any other, or `Rows`, is copied once. None is changed.
 
+    Slightly fractional counts come back rounded, with the values as given in `fractions`.
+
     Raises
     ------
     InputError
@@ -82,6 +85,11 @@ def as_counts(
     parts = pieces(csr.shape[0], _ROWS_PER_SCAN)
     scan = _Scan.joined(ordered_map(lambda rows: _scan(csr, rows, name), parts))
     _refuse_unless_counts(scan, lambda: [(0, csr)], names)
+    if not scan.whole:
+        csr = csr if scan.is_tidy else _tidied(csr)
+        counts = Rounded(exact := fixed_point(csr, float(csr.data.max())), seed=0)
+        counts.fractions = exact
+        return counts
     return CountsInMemory(csr, int(scan.largest)) if scan.is_tidy else _tidy_counts(csr, names)
 
 
@@ -116,9 +124,17 @@ def _loaded(matrix: Rows, names: _Names) -> Counts:
             if found is None:
                 scan = _Scan.joined(scanned(rows)[0] for rows in bounds)
                 _refuse_unless_counts(scan, lambda: ((r.start, fetch(r)) for r in bounds), names)
-            yield cast(Block, found)
+                raise _FractionalError
+            yield found
 
-    return PackedCounts(blocks(), matrix.shape, matrix.n_entries)
+    try:
+        return PackedCounts(blocks(), matrix.shape, matrix.n_entries)
+    except _FractionalError:
+        return as_counts(matrix.whole(), *names)
+
+
+class _FractionalError(Exception):
+    """The rows hold estimates of counts, which are not packed."""
 
 
 def _refuse_unless_counts(
@@ -126,17 +142,13 @@ def _refuse_unless_counts(
 ) -> None:
     """`parts` gives the matrix again, as some rows at a time with the number of the first."""
 
-    def refuse(
-        is_bad: Callable[[np.ndarray], np.ndarray], kind: str, advice: str | None
-    ) -> NoReturn:
+    def refuse(is_bad: Callable[[np.ndarray], np.ndarray], kind: str, advice: str) -> NoReturn:
         n_bad, first = 0, ""
         for start, csr in parts():
             bad = is_bad(csr.data[: csr.nnz])
             n_bad += int(bad.sum())
             if n_bad and not first:
-                first = (
-                    f"{names.of_entry(csr, int(bad.argmax()), start)}. {advice or diagnose(csr)}"
-                )
+                first = f"{names.of_entry(csr, int(bad.argmax()), start)}. {advice}"
         raise NotCountsError(f"{names.matrix} holds {plural(n_bad, kind)}; the first is {first}")
 
     if not np.isfinite([scan.smallest, scan.largest]).all():
@@ -149,8 +161,9 @@ def _refuse_unless_counts(
             else "The values look scaled or centred, and raw counts are needed."
         )
         refuse(lambda values: values < 0, "negative value", advice)
-    if not scan.whole:
-        refuse(lambda values: values % 1 != 0, "fractional value", None)
+    if not scan.whole and (look := processed_look(next(iter(parts()))[1])):
+        advice = f"The values look {look}, and raw counts are needed."
+        refuse(lambda values: values % 1 != 0, "fractional value", advice)
     if scan.largest > MAX_COUNT:
         advice = f"The largest count that countwise takes is {MAX_COUNT:,}."
         refuse(lambda values: values >= 2.0**32, "oversized value", advice)
@@ -229,10 +242,10 @@ def _scan(csr: sparse.csr_matrix, rows: slice, name: str) -> _Scan:
 def _tidied(csr: sparse.csr_matrix) -> sparse.csr_matrix:
     """A copy with sorted indices, repeated entries added up, and no stored zeros."""
     # Widened, so that repeated entries cannot overflow.
-    arrays = csr.data.astype(np.int64), csr.indices.copy(), csr.indptr.copy()
+    arrays = csr.data.astype(np.float64), csr.indices.copy(), csr.indptr.copy()
     tidy = sparse.csr_matrix(arrays, shape=csr.shape)
     tidy.sum_duplicates()
     tidy.eliminate_zeros()
-    if tidy.data.max(initial=0) <= np.iinfo(np.int32).max:
+    if tidy.data.max(initial=0) <= np.iinfo(np.int32).max and not (tidy.data % 1).any():
         tidy.data = tidy.data.astype(np.int32)
     return tidy

@@ -1,9 +1,15 @@
 """Outputs that appear whole or not at all, and replace nothing unasked."""
 
+import glob
+import os
+import shutil
+import socket
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+import psutil
 
 from countwise.errors import InputError
 
@@ -21,7 +27,10 @@ def staged(
     # The nearest folder that exists is on the target's file system, so moves are atomic.
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     try:
-        scratch = tempfile.TemporaryDirectory(prefix=".countwise-", dir=nearest)
+        _clear_leftovers(nearest)
+        scratch = tempfile.TemporaryDirectory(
+            prefix=f"{_scratch_prefix()}{os.getpid()}-", dir=nearest
+        )
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
     with scratch as scratch_name:
@@ -42,6 +51,18 @@ def staged_file(path: Path, *, overwrite: bool, inputs: Sequence[Path] = ()) -> 
     """Like `staged`, for one file."""
     with staged(path.parent, [path.name], overwrite=overwrite, inputs=inputs) as scratch:
         yield scratch / path.name
+
+
+def _scratch_prefix() -> str:
+    return f".countwise-{socket.gethostname()}-"
+
+
+def _clear_leftovers(folder: Path) -> None:
+    """Remove the scratch folders of this machine's processes that were killed outright."""
+    for path in folder.glob(f"{glob.escape(_scratch_prefix())}*"):
+        owner = path.name.removeprefix(_scratch_prefix()).partition("-")[0]
+        if owner.isdigit() and not psutil.pid_exists(int(owner)):
+            shutil.rmtree(path, ignore_errors=True)
 
 
 def _check_targets(

@@ -1,5 +1,6 @@
 """Writing an h5ad whose new layers go to the file block by block."""
 
+import io
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -16,6 +17,7 @@ from countwise.core.streamed import Streamed
 from countwise.errors import InputError
 
 _CHUNK_ENTRIES = 2**18
+_CELLS_TO_TRY = 1000
 _TEXT = ("str", "string")
 
 
@@ -24,19 +26,50 @@ def write_h5ad(
 ) -> None:
     """Write `adata` with further `layers` and perhaps its `X`, none of them whole in memory."""
     matrices = {f"layers/{name}": layer for name, layer in layers.items()} | ({"X": x} if x else {})
-    needed = sum(matrix.n_bytes for matrix in matrices.values())
-    free = shutil.disk_usage(path.parent).free
-    if needed > free:
-        raise InputError(
-            f"The result would take {size_text(needed)}, and the disk has {size_text(free)} free. "
-            "Select genes, or write elsewhere."
+    require_disk(sum(matrix.n_bytes for matrix in matrices.values()), path.parent)
+    try:
+        with anndata.settings.override(allow_write_nullable_strings=True):
+            _plain_text_columns(adata)
+            adata.write_h5ad(path)
+        with h5py.File(path, "r+") as file:
+            for name, matrix in matrices.items():
+                (_write_sparse if matrix.is_sparse else _write_dense)(file, name, matrix)
+    except RuntimeError as error:
+        # That is how h5py reports a full disk when it closes the file.
+        raise OSError(f"Could not write {path.name}; is the disk full? ({error})") from error
+
+
+def require_disk(n_bytes: int, folder: Path) -> None:
+    """Refuse to begin what the disk cannot hold."""
+    if n_bytes > (free := shutil.disk_usage(folder).free):
+        raise OSError(
+            f"The result would take {size_text(n_bytes)}, and the disk has {size_text(free)} free. "
+            "Free some space, or write elsewhere."
         )
-    with anndata.settings.override(allow_write_nullable_strings=True):
-        _plain_text_columns(adata)
-        adata.write_h5ad(path)
-    with h5py.File(path, "r+") as file:
-        for name, matrix in matrices.items():
-            (_write_sparse if matrix.is_sparse else _write_dense)(file, name, matrix)
+
+
+def check_annotations(adata: AnnData) -> None:
+    """Write the annotations of a few cells to memory, to learn whether they can be written."""
+    parts = {"obs": adata.obs.head(_CELLS_TO_TRY), "var": adata.var, "uns": dict(adata.uns)}
+    with (
+        h5py.File(io.BytesIO(), "w") as file,
+        anndata.settings.override(allow_write_nullable_strings=True),
+    ):
+        for name, part in parts.items():
+            try:
+                anndata.io.write_elem(file, name, _with_categories(part))
+            except Exception as error:
+                where = " ".join(getattr(error, "__notes__", []))
+                raise InputError(
+                    f"The input's {name} could not be saved in an h5ad: {error} {where}".strip()
+                ) from error
+
+
+def _with_categories(part: object) -> object:
+    """Text columns as anndata stores them, so that missing values are no obstacle."""
+    if not isinstance(part, pd.DataFrame):
+        return part
+    return part.astype({name: "category" for name in part if part[name].dtype == object})
 
 
 def _plain_text_columns(adata: AnnData) -> None:

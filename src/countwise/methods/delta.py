@@ -10,6 +10,7 @@ from scipy import sparse
 from countwise.core import elementwise
 from countwise.core.block import Block
 from countwise.core.counts import Counts
+from countwise.core.fractions import require_whole
 from countwise.core.options import positive
 from countwise.core.sparse_low_rank import SparsePlusLowRank
 from countwise.errors import InputError
@@ -48,7 +49,9 @@ class Curve(SparsePlusLowRank):
     def sparse_term(self, block: Block) -> tuple[Block, np.ndarray]:
         values = np.empty(len(block.data), np.float32)
         elementwise.as_float(block.data, values)
-        elementwise.scale(block, values, 1 / self._size_factors[block.cells], self._stretch)
+        elementwise.scale(
+            block, values, self.counts.unit / self._size_factors[block.cells], self._stretch
+        )
         if self._curve is not None:
             self._curve(values)
         cell_weight = None if self._cell_weight is None else self._cell_weight[block.cells]
@@ -60,7 +63,7 @@ class Curve(SparsePlusLowRank):
 
 
 class _KeepsZeros(Transformation):
-    keeps_zeros = True
+    keeps_zeros = takes_fractions = True
 
     @classmethod
     def fit(cls, counts: Counts, cells: Cells) -> Self:
@@ -124,6 +127,7 @@ class _Overdispersed(_KeepsZeros):
     @staticmethod
     def _resolve(counts: Counts, cells: Cells, choice: Overdispersion) -> np.ndarray:
         if (given := given_overdispersion(choice, counts.n_genes)) is None:
+            require_whole(counts, "Estimating an overdispersion")
             statistics = gene_statistics(counts, cells.size_factors, cells.batch)
             return estimate_overdispersion(statistics, str(choice)).overdispersion
         if cells.batch.any():

@@ -54,6 +54,7 @@ class Model(ABC):
 
     takes_batch: ClassVar[bool] = False
     takes_covariates: ClassVar[bool] = False
+    takes_fractions: ClassVar[bool] = False
     takes_empty_cells: ClassVar[bool] = False
     is_random: ClassVar[bool] = False
     is_nested: ClassVar[bool] = False

@@ -68,7 +68,7 @@ class ResidualMatrix(SparsePlusLowRank):
         mu = self._means.of_cells(self._depth[block.cells], self._batch[block.cells])
         values = self._residual.of_zeros(np.ascontiguousarray(mu), self._a)
         entries = block.entry_rows(), block.indices
-        y = block.data.astype(np.float64)
+        y = block.data * self.counts.unit
         values[entries] = self._residual.unclipped(y, mu[entries], self._a[block.indices])
         return values
 
@@ -83,9 +83,18 @@ class ResidualMatrix(SparsePlusLowRank):
             values = np.empty(len(block.data), np.float32)
             bounds = np.float32(residual.clip), np.float32(max(residual.floor, _TINY))
             scratch = np.empty((2, block.n_genes), np.float32)
-            _pearson_excess(*block.arrays, depth, batch, self._packed, *bounds, scratch, values)
+            _pearson_excess(
+                *block.arrays,
+                np.float32(self.counts.unit),
+                depth,
+                batch,
+                self._packed,
+                *bounds,
+                scratch,
+                values,
+            )
             return block, values
-        rows, a, y = block.entry_rows(), self._a[block.indices], block.data.astype(np.float64)
+        rows, a, y = block.entry_rows(), self._a[block.indices], block.data * self.counts.unit
         mu = self._means.of_entries(depth[rows], batch[rows], block.indices)
         values = residual.unclipped(y, mu, a).clip(-residual.clip, residual.clip)
         return block, (values - residual.of_zeros(mu[None], a)[0]).astype(np.float32)
@@ -139,6 +148,7 @@ def _pearson_excess(
     indptr: np.ndarray,
     indices: np.ndarray,
     data: np.ndarray,
+    unit: np.float32,
     depth: np.ndarray,
     batch: np.ndarray,
     parameters: np.ndarray,
@@ -161,5 +171,5 @@ def _pearson_excess(
             mu = rates[entry] * cell_depth
             variance = max(mu + overdispersions[entry] * mu * mu, floor)
             scale = np.float32(mu > 0) / np.sqrt(variance)
-            clipped = min(max((np.float32(counts[entry]) - mu) * scale, -clip), clip)
+            clipped = min(max((np.float32(counts[entry]) * unit - mu) * scale, -clip), clip)
             out[entry] = clipped + mu * scale

@@ -65,6 +65,8 @@ class Residuals(GammaPoisson):
 class AnalyticResiduals(Residuals):
     """Pearson residuals about the Poisson means, which need no fitting (Lause et al. 2021)."""
 
+    takes_fractions = True
+
     @classmethod
     def fit(  # type: ignore[override]
         cls,
@@ -85,7 +87,7 @@ class AnalyticResiduals(Residuals):
             counts.select(cells=chosen).margins.gene_totals / cells.size_factors[chosen].sum()
             for chosen in members
         ]
-        return cls(Means(np.column_stack(rates)), a, form)
+        return cls(Means(counts.unit * np.column_stack(rates)), a, form)
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,13 @@ import numpy as np
 
 from countwise.core.block import Block
 from countwise.core.counts import Counts
+from countwise.core.fractions import require_whole
 from countwise.core.jit import kernel
 from countwise.models.deconvolution import deconvolve
 
 RULES = ("totals", "normed_sum", "poscounts", "deconvolution")
+
+_LEAST_DEEP = 1000
 
 
 @dataclass(frozen=True)
@@ -25,13 +28,15 @@ class SizeFactorRule:
 
     def apply(self, counts: Counts, measured: np.ndarray) -> np.ndarray:
         """Size factors for any cells, of which only the genes in the mask `measured` are known."""
+        if self.measure != "totals":
+            require_whole(counts, f"size_factors={self.measure!r}")
         if self.measure == "poscounts":
             return _poscounts(counts, self.reference) / self.scale
         if self.measure == "deconvolution":
             factors, _ = deconvolve(counts.select(genes=measured), base=self.reference[measured])
             return factors / self.scale
         share = self.reference[measured].sum() / self.reference.sum()
-        return counts.margins.cell_totals / share / self.scale
+        return counts.depths / share / self.scale
 
 
 def fit_size_factors(
@@ -41,7 +46,9 @@ def fit_size_factors(
     if isinstance(choice, np.ndarray):
         return SizeFactorRule("given"), choice
     measure, reference = "totals", counts.margins.gene_totals.astype(np.float64)
-    depth = counts.margins.cell_totals.astype(np.float64)
+    depth = counts.depths.astype(np.float64)
+    if choice in ("poscounts", "deconvolution"):
+        require_whole(counts, f"size_factors={choice!r}")
     if choice == "poscounts":
         measure, reference = "poscounts", _mean_log_count(counts)
         depth = _poscounts(counts, reference)
@@ -51,12 +58,23 @@ def fit_size_factors(
 
     scale: float
     if choice == "totals":
-        scale = depth.mean()
+        scale = mean_depth(depth)
     elif isinstance(choice, str):
         scale = np.exp(np.log(depth).mean())
     else:
         scale = choice
     return SizeFactorRule(measure, float(scale), reference), depth / scale
+
+
+def outsized(totals: np.ndarray) -> np.ndarray:
+    """A mask of the cells with over a hundred times the counts of a deep one."""
+    deep = np.quantile(totals[totals > 0] if totals.any() else totals, 0.95, method="lower")
+    return totals > 100 * max(deep, _LEAST_DEEP)
+
+
+def mean_depth(totals: np.ndarray) -> float:
+    """The mean total. One outsized cell would set every other's pseudo-count, so it is left out."""
+    return float(totals[~outsized(totals)].mean())
 
 
 def _mean_log_count(counts: Counts) -> np.ndarray:

@@ -13,7 +13,7 @@ from countwise.api.fits import apply_method
 from countwise.api.markers import marker_table
 from countwise.api.transform import transformed_layer
 from countwise.core.streamed import Streamed
-from countwise.io.write_h5ad import write_h5ad
+from countwise.io.write_h5ad import check_annotations, require_disk, write_h5ad
 from countwise.io.write_table import write_table
 from countwise.pipeline.record import timed
 from countwise.report import write_report
@@ -26,11 +26,18 @@ RESULT, CELLS, MARKERS, REPORT, RECORD = FILES = (
     "run.json",
 )
 
+_BYTES_PER_ENTRY = 16  # In X and in the layer for plots.
 _MARKERS_PER_CLUSTER = 200
 _MARKER_COLUMNS = [
     *("group", "rank", "gene", "symbol", "auc", "log2_fold_change"),
     *("detected_in", "detected_out", "p_value", "p_adjusted"),
 ]
+
+
+def check_writable(adata: Dataset, folder: Path) -> None:
+    """Raise, before the work, whatever would stop the result from being saved."""
+    require_disk(_BYTES_PER_ENTRY * adata.counts.n_entries, folder)
+    check_annotations(adata)
 
 
 def write_outputs(result: Dataset, folder: Path) -> None:
@@ -43,7 +50,9 @@ def write_outputs(result: Dataset, folder: Path) -> None:
         write_table(_top_markers(result), folder / MARKERS)
         logs = apply_method(result, keys.PLOT_LAYER, None, None, 0, {})
         layers = {keys.PLOT_LAYER: transformed_layer(logs, result.n_vars)}
-        write_h5ad(result, folder / RESULT, layers, Streamed.of_counts(result.counts))
+        given = result.fractional
+        x = Streamed.of_counts(result.counts) if given is None else Streamed.of_matrix(given)
+        write_h5ad(result, folder / RESULT, layers, x)
     (folder / RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
 

@@ -19,6 +19,7 @@ from countwise.errors import InputError, collecting_warnings, plural, warn
 from countwise.io.read import INPUT_KEY
 from countwise.methods.registry import DEFAULT_METHOD
 from countwise.pipeline import intake
+from countwise.pipeline.oddities import warn_of_oddities
 from countwise.pipeline.record import Record, checksum, timed
 from countwise.pipeline.settings import Settings
 from countwise.pipeline.structure import find_structure
@@ -38,6 +39,7 @@ def run(
     n_clusters: int | None = None,
     layer: str | None = None,
     sample: str | None = None,
+    round_counts: bool = False,
     qc: bool = True,
     min_counts: float | None = None,
     max_counts: float | None = None,
@@ -64,6 +66,8 @@ def run(
         The layer that holds the counts.
     sample
         The column of `obs` that names the samples, for the report. By default "sample" or "batch".
+    round_counts
+        Round fractional counts at random, for a method that needs whole ones. `X` keeps them.
     qc
         Whether to set poor cells aside. Cells with no counts always are.
     min_counts, max_counts, min_genes, max_mito, mito_genes
@@ -97,6 +101,7 @@ def run(
         n_clusters=n_clusters,
         layer=layer,
         sample=sample,
+        round_counts=round_counts,
         qc=qc,
         min_counts=min_counts,
         max_counts=max_counts,
@@ -116,8 +121,10 @@ def run(
     return result
 
 
-def analyse(load: Callable[[], Dataset], settings: Settings) -> Dataset:
-    """Do all of `run` but the layer for plots. Loading is a step, with its time and warnings."""
+def analyse(
+    load: Callable[[], Dataset], settings: Settings, check: Callable[[Dataset], None] | None = None
+) -> Dataset:
+    """Do all of `run` but the layer for plots. `check` may refuse the cells before the work."""
     with collecting_warnings() as warnings:
         record = Record(asdict(settings) | {"threads": parallel.thread_count()}, warnings)
         with timed(record.seconds, "read", "Reading"):
@@ -126,6 +133,9 @@ def analyse(load: Callable[[], Dataset], settings: Settings) -> Dataset:
         with timed(record.seconds, "qc", "Checking cells"):
             adata = _take_in(adata, place, settings, record)
             adata = _set_aside(adata, record)
+            warn_of_oddities(adata, counts_of(adata, allow_fractions=True))
+            if check is not None:
+                check(adata)
         find_structure(adata, settings, record)
         with timed(record.seconds, "markers", "Finding markers"):
             if 1 < record.choices["n_clusters"] < adata.n_obs:
@@ -138,22 +148,33 @@ def analyse(load: Callable[[], Dataset], settings: Settings) -> Dataset:
 
 def _take_in(adata: Dataset, place: str | None, settings: Settings, record: Record) -> Dataset:
     adata = intake.with_counts_in_x(adata, place, record.notes)
-    source = counts_of(adata, allow_empty=True)
-    counts = source.counts
-    record.input = dict(adata.uns.pop(INPUT_KEY, {})) | {
+    source = counts_of(adata, allow_empty=True, allow_fractions=True)
+    counts, origin = source.counts, dict(adata.uns.pop(INPUT_KEY, {}))
+    record.notes += list(origin.pop("notes", []))
+    record.input = origin | {
         "matrix": intake.place_name(place),
         "n_cells": counts.n_cells,
         "n_genes": counts.n_genes,
         "n_other_features": adata.n_vars - counts.n_genes,
-        "total_counts": int(counts.margins.cell_totals.sum()),
-        "checksum": checksum(counts),
+        "total_counts": counts.depths.sum(),
+        "checksum": checksum(counts.exact),
     }
+    if adata.fractional is not None:
+        rounded = "the analysis" if settings.round_counts else "the markers' rank tests"
+        record.notes.append(
+            f"The counts are fractional, as from alevin or SoupX. They were rounded at random for "
+            f"{rounded}; X holds them as they were."
+        )
+        if settings.round_counts:
+            adata.round(settings.seed)
+            source = counts_of(adata, allow_empty=True)
     intake.make_names_unique(adata, record.notes)
     sample = settings.sample or next((name for name in _SAMPLE_COLUMNS if name in adata.obs), None)
     named = sample is not None and len(labels_of(adata, sample, "sample").categories) > 0
     renamed = intake.make_room(adata, record.notes, settings.method)
+    intake.make_keys_storable(adata, record.notes)
     if sample is not None and named:
-        record.choices["sample"] = renamed.get(sample, sample)
+        record.choices["sample"] = intake.storable(renamed.get(sample, sample))
     annotate_quality(adata, source, settings.thresholds, settings.mito_genes, adapt=settings.qc)
     return adata
 
@@ -168,8 +189,16 @@ def _set_aside(adata: Dataset, record: Record) -> Dataset:
             f"Only {n_kept} of {plural(adata.n_obs, 'cell')} would be kept, and a run needs "
             f"{_MIN_CELLS}. Check the input and the quality thresholds."
         )
-    if failed.mean() > _HEAVY_LOSS:
-        warn(f"{failed.mean():.0%} of the cells were set aside. Check the quality thresholds.")
+    thresholds, droplets = adata.uns[keys.QC]["thresholds"], np.zeros(adata.n_obs, bool)
+    if "knee" in thresholds:
+        droplets = adata.obs[keys.TOTAL_COUNTS].to_numpy() < thresholds["knee"]
+        record.notes.append(
+            f"The matrix is unfiltered. {plural(int(droplets.sum()), 'barcode')} below the knee of the "
+            f"rank plot, at {thresholds['knee']:,.0f} counts, were taken for empty droplets. To draw "
+            "the line yourself, set min_counts."
+        )
+    if (lost := failed[~droplets].mean()) > _HEAVY_LOSS:
+        warn(f"{lost:.0%} of the cells were set aside. Check the quality thresholds.")
     adata.uns[keys.QC]["set_aside"] = set_aside
     del adata.obs[keys.QC_REASON]
     return adata.of_cells(~failed) if failed.any() else adata

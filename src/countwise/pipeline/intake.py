@@ -42,14 +42,14 @@ def locate_counts(adata: AnnData, layer: str | None) -> tuple[str | None, Source
     If `X` does not hold counts and exactly one other place does, that is used.
     """
     try:
-        return layer, counts_of(adata, layer, allow_empty=True)
+        return layer, counts_of(adata, layer, allow_empty=True, allow_fractions=True)
     except NotCountsError:
         places = places_with_counts(adata)
         if layer is not None or len(places) != 1:
             raise
     if places == [RAW]:
-        return RAW, counts_of(_from_raw(adata), allow_empty=True)
-    return places[0], counts_of(adata, places[0], allow_empty=True)
+        return RAW, counts_of(_from_raw(adata), allow_empty=True, allow_fractions=True)
+    return places[0], counts_of(adata, places[0], allow_empty=True, allow_fractions=True)
 
 
 def place_name(place: str | None) -> str:
@@ -82,8 +82,7 @@ def with_counts_in_x(adata: Dataset, place: str | None, notes: list[str]) -> Dat
     note = f"The counts were taken from {matrix_name(place)}."
     if (earlier := adata.matrix) is not None:
         kept_as = _free_name("X", adata.layers)
-        is_stored = isinstance(earlier, Rows)
-        adata.layers[kept_as] = earlier.fetch(slice(0, adata.n_obs)) if is_stored else earlier
+        adata.layers[kept_as] = earlier.whole() if isinstance(earlier, Rows) else earlier
         note += f" The input's X is now {matrix_name(kept_as)}."
     notes.append(note)
     adata.uns.get(keys.SUBSAMPLES, {}).pop(place, None)
@@ -101,6 +100,20 @@ def make_names_unique(adata: AnnData, notes: list[str]) -> None:
     if repeats := int(adata.obs_names.duplicated().sum()):
         adata.obs_names = make_index_unique(adata.obs_names.astype(object)).rename(None)
         warn(f"{plural(repeats, 'repeated cell name')} got a number. Are these several samples?")
+
+
+def storable(column: str) -> str:
+    """HDF5 takes a slash in a column's name for a path, so it becomes a look-alike."""
+    return str(column).replace("/", "\N{DIVISION SLASH}")
+
+
+def make_keys_storable(adata: AnnData, notes: list[str]) -> None:
+    for table in (adata.obs, adata.var):
+        if slashed := [name for name in table if "/" in str(name)]:
+            table.columns = [storable(name) for name in table]
+            notes.append(
+                f"An h5ad cannot hold a / in a column's name, so {some(slashed)} got a look-alike."
+            )
 
 
 def make_room(adata: AnnData, notes: list[str], method: str) -> dict[str, str]:

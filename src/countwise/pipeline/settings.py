@@ -24,6 +24,7 @@ class Settings:
     n_clusters: int | None = None
     layer: str | None = None
     sample: str | None = None
+    round_counts: bool = False
     qc: bool = True
     min_counts: float | None = None
     max_counts: float | None = None

@@ -25,12 +25,14 @@ def find_structure(adata: AnnData, settings: Settings, record: Record) -> None:
     if settings.umap:
         with timed(record.seconds, "umap", "Laying out the UMAP"):
             umap(adata, rng=settings.seed)
-    graph = adata.uns[keys.NEIGHBORS]["params"]
+    graph, n_genes = adata.uns[keys.NEIGHBORS]["params"], int(adata.var[keys.SELECTED_GENES].sum())
+    if n_genes < (asked := record.choices["method_options"].get("n_genes", 0)):
+        record.notes.append(f"There are only {plural(n_genes, 'gene')} to select, not {asked:,}.")
     record.choices |= {
         "method": method.name,
         "method_description": method.description,
         "method_citation": method.citation,
-        "n_genes_used": int(adata.var[keys.SELECTED_GENES].sum()),
+        "n_genes_used": n_genes,
         "n_neighbors": graph["n_neighbors"],
         "exact_neighbors": graph["exact"],
         "n_clusters": len(adata.obs[keys.CLUSTER].cat.categories),

@@ -13,7 +13,7 @@ from countwise.errors import plural
 from countwise.pl import canvas, colors, lookup
 
 _MEASURES = {
-    keys.TOTAL_COUNTS: ("Counts per cell", ("min_counts", "max_counts")),
+    keys.TOTAL_COUNTS: ("Counts per cell", ("knee", "min_counts", "max_counts")),
     keys.GENES_DETECTED: ("Genes detected per cell", ("min_genes",)),
     keys.MITO_PERCENT: ("Mitochondrial counts (%)", ("max_mito",)),
 }
@@ -63,6 +63,44 @@ def qc(adata: AnnData) -> Figure:
         handles, labels, loc="upper center", ncols=3, frameon=False, fontsize=canvas.FONT_SIZE
     )
     return figure
+
+
+def barcode_ranks(adata: AnnData, *, ax: Axes | None = None) -> Figure:
+    """Draw each barcode's total against its rank, with the knee if empty droplets were found.
+
+    Parameters
+    ----------
+    adata
+        A result of `run`, which remembers the cells it set aside, or counts annotated by `qc`.
+    ax
+        Axes to draw in, in place of a new figure.
+    """
+    if keys.QC not in adata.uns or keys.TOTAL_COUNTS not in adata.obs:
+        raise lookup.missing("quality control", "cw.qc(adata)")
+    totals = _all_cells(adata, [keys.TOTAL_COUNTS])[keys.TOTAL_COUNTS].to_numpy(np.float64)
+    totals = np.sort(totals[totals > 0])[::-1]
+    ranks = np.unique(np.geomspace(1, len(totals), 400).round().astype(int))
+    knee = adata.uns[keys.QC]["thresholds"].get("knee", 0)
+    n_cells = int((totals >= knee).sum())
+    ranks = np.union1d(ranks, np.clip([n_cells, n_cells + 1], 1, len(totals)))
+
+    ax = canvas.panel(ax, 4.2, 2.6)
+    ax.loglog(ranks, totals[ranks - 1], color=colors.ALERT, linewidth=2)
+    ax.loglog(
+        ranks[ranks <= n_cells],
+        totals[ranks[ranks <= n_cells] - 1],
+        color=colors.ACCENT,
+        linewidth=2.2,
+    )
+    if knee:
+        ax.axhline(knee, color=colors.INK, linestyle="--", linewidth=0.9)
+        label = f"{n_cells:,} barcodes above the knee, at {knee:,.0f}"
+        ax.text(1, knee * 0.85, label, va="top", **canvas.PLAIN)
+    canvas.count_ticks(ax.xaxis, 1, len(totals))
+    canvas.count_ticks(ax.yaxis, totals[-1], totals[0])
+    ax.set_xlabel("Barcode rank", **canvas.PLAIN)
+    ax.set_ylabel("Counts", **canvas.PLAIN)
+    return canvas.figure_of(ax)
 
 
 def _all_cells(adata: AnnData, measures: list[str]) -> pd.DataFrame:

@@ -86,6 +86,13 @@ def _quality_control(adata: AnnData) -> list[str]:
     n_read = record["input"]["n_cells"]
     kept = f"leaving {n_read - len(adata.uns[keys.QC]['set_aside']):,} of {plural(n_read, 'cell')}"
     applied = rules(adata)
+    if knee := applied.pop("knee", None):
+        called = f"Barcodes with {knee.lower()}, were taken for empty droplets."
+        return [called, *_thresholds(record, applied, kept)]
+    return _thresholds(record, applied, kept)
+
+
+def _thresholds(record: dict, applied: dict[str, str], kept: str) -> list[str]:
     if not applied:
         return [f"No quality thresholds were applied; only empty cells were removed, {kept}."]
 

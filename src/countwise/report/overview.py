@@ -11,6 +11,12 @@ from countwise.api import keys
 # In the order in which quality control applies them: reason, threshold, rule, usual cause.
 _CHECKS = (
     ("no counts", None, "No counts at all", "An empty droplet or well"),
+    (
+        "empty droplet",
+        "knee",
+        "Fewer than {} counts, the knee of the rank plot",
+        "A droplet with only ambient RNA",
+    ),
     ("few counts", "min_counts", "Fewer than {} counts", "Often debris or a broken cell"),
     ("many counts", "max_counts", "More than {} counts", "Often two cells captured together"),
     ("few genes", "min_genes", "Fewer than {} genes detected", "Often debris or a broken cell"),
@@ -85,7 +91,7 @@ def _format_threshold(name: str, value: float) -> str:
     """Round a threshold on counts or genes so that the rule holds of the same whole numbers."""
     if name == "max_mito":
         return f"{value:.3g}"
-    return f"{np.ceil(value) if name.startswith('min') else np.floor(value):,.0f}"
+    return f"{np.floor(value) if name.startswith('max') else np.ceil(value):,.0f}"
 
 
 def _losses(adata: AnnData, n_left: int) -> list[Loss]:

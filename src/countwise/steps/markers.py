@@ -35,7 +35,7 @@ def find_markers(counts: Counts, groups: np.ndarray, genes: np.ndarray, *, seed:
     subsampled to the same total. Fold changes and detection rates use all the counts.
     """
     groups = groups.astype(np.int64)
-    strata, depths = depth_strata(counts.margins.cell_totals, groups)
+    strata, depths = depth_strata(counts.margins.cell_totals.clip(1), groups)
     equal_depth = SubsampledCells(counts, depths[strata], seed)
     ranks = rank_sums(equal_depth.select(genes=genes), groups, strata)
     return _with_effects(counts, groups, genes, ranks, ranks.p_two_sided())

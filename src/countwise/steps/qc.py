@@ -1,10 +1,11 @@
 """Which cells to set aside, by thresholds that follow the data."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
 from countwise.errors import InputError
+from countwise.steps.droplets import knee
 
 _MADS = 3
 _MAD_TO_SD = 1.4826
@@ -14,20 +15,20 @@ _MAD_TO_SD = 1.4826
 _LOW_SHARE_OF_MEDIAN = 0.2
 _LEAST_MITO_PERCENT = 10.0
 
-_EMPTY_DROPLET_SHARE = 0.05
-
 
 @dataclass(frozen=True)
 class Thresholds:
     """Limits on a cell's total counts, genes detected and mitochondrial percentage.
 
-    A cell exactly at a limit is kept. None means no limit, or one still to be chosen.
+    Below the `knee` a barcode is an empty droplet. A cell exactly at a limit is kept. None means no
+    limit, or one still to be chosen.
     """
 
     min_counts: float | None = None
     max_counts: float | None = None
     min_genes: float | None = None
     max_mito: float | None = None
+    knee: float | None = None
 
     def __post_init__(self) -> None:
         for name, value in self.given().items():
@@ -43,9 +44,13 @@ def adaptive_thresholds(
 ) -> Thresholds:
     """Choose the limits that `overrides` leaves open, from the cells that meet its lower ones.
 
-    High totals are never limited unasked.
+    Limits that follow the median would keep empty droplets, so without a lower override those are
+    looked for first. High totals are never limited unasked.
     """
-    present = (totals >= (overrides.min_counts or 1)) & (detected >= (overrides.min_genes or 1))
+    if overrides.min_counts is None and overrides.min_genes is None:
+        overrides = replace(overrides, knee=knee(totals))
+    least = overrides.min_counts or overrides.knee or 1
+    present = (totals >= least) & (detected >= (overrides.min_genes or 1))
     if not present.any():
         return overrides
     chosen = {"min_counts": _low_limit(totals[present]), "min_genes": _low_limit(detected[present])}
@@ -55,27 +60,13 @@ def adaptive_thresholds(
     return Thresholds(**chosen | overrides.given())
 
 
-def refuse_unfiltered(totals: np.ndarray) -> None:
-    """Limits that follow the median would keep every empty droplet where those are the majority."""
-    descending = np.sort(totals[totals > 0])[::-1]
-    if len(descending) < 100:
-        return
-    # The depth of the barcode that holds the median molecule, discounting a few giants.
-    capped = descending.clip(max=descending[9])
-    typical = capped[np.searchsorted(capped.cumsum(), capped.sum() / 2)]
-    if (median := np.median(descending)) < _EMPTY_DROPLET_SHARE * typical:
-        raise InputError(
-            f"This looks like an unfiltered droplet matrix: half of the barcodes with counts have "
-            f"at most {median:,.0f}, while most molecules are in barcodes with {typical:,} or "
-            "more. Use the filtered matrix, or say where cells begin with min_counts."
-        )
-
-
 def reasons_to_set_aside(
     totals: np.ndarray, detected: np.ndarray, mito_percent: np.ndarray | None, limits: Thresholds
 ) -> np.ndarray:
     """The first reason that applies to each cell, or "" if it passes."""
     failures = {"no counts": totals == 0}
+    if limits.knee is not None:
+        failures["empty droplet"] = totals < limits.knee
     if limits.min_counts is not None:
         failures["few counts"] = totals < limits.min_counts
     if limits.max_counts is not None:

@@ -1,0 +1,28 @@
+"""Whole counts from estimates of counts."""
+
+from anndata import AnnData
+
+from countwise.api.source import validated
+from countwise.api.transform import layer_key
+from countwise.core.fractions import Rounded
+from countwise.core.random import Rng, seed_of
+
+
+def round_counts(
+    adata: AnnData,
+    *,
+    layer: str | None = None,
+    key_added: str = "rounded",
+    rng: Rng = 0,
+    copy: bool = False,
+) -> AnnData | None:
+    """Round fractional counts at random into a layer, for the methods that need whole ones.
+
+    A value of 2.3 becomes 3 with a chance of 0.3, and otherwise 2. A cell's total moves by less
+    than 1. The parameters are those of `transform`.
+    """
+    key = layer_key(key_added, layer, None)
+    whole = Rounded(validated(adata, layer, allow_fractions=True).exact, seed_of(rng)).to_csr()
+    adata = adata.copy() if copy else adata
+    adata.layers[key] = whole
+    return adata if copy else None

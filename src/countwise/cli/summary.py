@@ -1,0 +1,63 @@
+"""What `countwise run` prints when it ends."""
+
+import json
+import textwrap
+from pathlib import Path
+from typing import Any
+
+from anndata import AnnData
+
+from countwise.api import keys
+from countwise.cli.terminal import say
+from countwise.errors import plural
+from countwise.outputs import run as outputs
+
+
+def print_summary(
+    result: AnnData, folder: Path, seconds: float, *, quiet: bool, as_json: bool
+) -> None:
+    """Warnings always go to standard error. The rest is for people, for programs, or left out."""
+    record = result.uns[keys.RUN]
+    for note in [] if quiet else record["notes"]:
+        say("Note", note)
+    for warning in record["warnings"]:
+        say("Warning", warning)
+    if as_json:
+        files = {name: str(folder / name) for name in outputs.FILES}
+        print(json.dumps(record | {"files": files}, indent=2))
+    elif not quiet:
+        print(f"\nRead      {_read(record['input'])}")
+        print(f"Kept      {_kept(result)}")
+        print(f"Method    {_method(record['choices'])}")
+        print(
+            f"Found     {plural(record['choices']['n_clusters'], 'cluster')}, in {seconds:.1f} seconds"
+        )
+        print(f"Report    {folder / outputs.REPORT}")
+        print(f"Files     {', '.join(outputs.FILES)}\n\nCarry on in scanpy:\n")
+        print(textwrap.indent(outputs.scanpy_lines(result, folder / outputs.RESULT), "    "))
+
+
+def _read(source: dict[str, Any]) -> str:
+    read = f"{plural(source['n_cells'], 'cell')} and {plural(source['n_genes'], 'gene')}"
+    read += f", from {source['matrix']}"
+    if source["n_other_features"]:
+        read += f"; {plural(source['n_other_features'], 'other feature')} left out"
+    return read
+
+
+def _kept(result: AnnData) -> str:
+    quality, kept = result.uns[keys.QC], plural(result.n_obs, "cell")
+    if len(reasons := quality["set_aside"][keys.QC_REASON].value_counts()):
+        kept += "; set aside " + ", ".join(f"{n:,} ({why})" for why, n in reasons.items())
+    if not quality["n_mito_genes"]:
+        kept += "; mitochondrial share not assessed"
+    return kept
+
+
+def _method(choices: dict[str, Any]) -> str:
+    method = f"{choices['method']} of {plural(choices['n_genes_used'], 'gene')}"
+    if "dims" in choices:
+        method += f", in {plural(choices['dims'], 'dimension')}"
+    if "converged" in choices:
+        method += f"; {'' if choices['converged'] else 'not '}converged in {choices['steps']} steps"
+    return method
