@@ -1,7 +1,8 @@
 """Figures of a result.
 
-Every function takes an AnnData and returns a matplotlib figure, which a notebook displays and
-``savefig`` writes. None of them changes the AnnData, ``rcParams`` or pyplot's list of figures.
+Every function but `diagnostics` takes an AnnData. All return a matplotlib figure, which a
+notebook displays and ``savefig`` writes. None of them changes its input, ``rcParams`` or pyplot's
+list of figures.
 To draw in a pyplot window or in a grid of your own, pass ``ax``.
 """
 
@@ -15,6 +16,7 @@ from countwise.pl.count_space import (
     elbow,
     gene_counts,
 )
+from countwise.pl.diagnostics import diagnostics
 from countwise.pl.markers import marker_dots
 from countwise.pl.quality import qc
 
@@ -23,6 +25,7 @@ __all__ = [
     "cluster_depth",
     "cluster_samples",
     "count_matrix",
+    "diagnostics",
     "eigenvalues",
     "elbow",
     "embedding",
