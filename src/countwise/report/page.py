@@ -1,16 +1,15 @@
 """Put the parts of the report together."""
 
 import os
-from importlib import resources
 from pathlib import Path
 
-import jinja2
 from anndata import AnnData
 
 from countwise.api import keys
-from countwise.errors import InputError, plural
+from countwise.errors import InputError
 from countwise.io.atomic import staged_file
 from countwise.report.clusters import describe_clusters, shown_markers
+from countwise.report.environment import template
 from countwise.report.explorer import explorer_data
 from countwise.report.figures import draw_figures
 from countwise.report.methods import describe_methods
@@ -56,7 +55,7 @@ def render_report(adata: AnnData) -> str:
     record = adata.uns[keys.RUN]
     sample = record["choices"].get("sample")
     markers = shown_markers(adata)
-    page = _environment().get_template("report.html")
+    page = template("report.html")
     return page.render(
         version=record["versions"]["countwise"],
         warnings=list(record["warnings"]),
@@ -68,31 +67,3 @@ def render_report(adata: AnnData) -> str:
         figures=draw_figures(adata, markers, sample),
         methods=describe_methods(adata),
     )
-
-
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("countwise.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"number": "{:,.0f}".format, "percent": _percent, "plural": plural}
-    environment.globals["packaged"] = _packaged
-    return environment
-
-
-def _packaged(package: str, path: str) -> str:
-    return (resources.files(package) / path).read_text(encoding="utf-8")
-
-
-def _percent(share: float) -> str:
-    """Round a share, but never to none or all.
-
-    >>> [_percent(share) for share in (0, 0.001, 0.5, 0.999, 1)]
-    ['0%', '<1%', '50%', '>99%', '100%']
-    """
-    if 0 < share < 0.01:
-        return "<1%"
-    return ">99%" if 0.99 < share < 1 else f"{share:.0%}"
