@@ -10,9 +10,11 @@ from anndata import AnnData
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import sparse
+from typer.testing import CliRunner
 
 import countwise as cw
 from countwise.api.fits import apply_method
+from countwise.cli import app
 from countwise.core.lanes import LANES
 from countwise.core.parallel import pieces
 
@@ -91,3 +93,13 @@ def count_matrices(max_cells=12, max_genes=8, min_cells=1):
         return matrix
 
     return arrays(np.int64, shapes, elements=counts).map(fill_empty_cells)
+
+
+def countwise(*arguments, status=0):
+    done = CliRunner().invoke(app, [str(word) for word in arguments], catch_exceptions=False)
+    assert done.exit_code == status, done.output
+    return done
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}

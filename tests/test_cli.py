@@ -12,23 +12,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from typer.testing import CliRunner
 
 import countwise as cw
-from countwise.cli import app
 from countwise.outputs import run as outputs
 
-from helpers import annotated, dense, shared_file, transformed
-
-
-def countwise(*arguments, status=0):
-    done = CliRunner().invoke(app, [str(word) for word in arguments], catch_exceptions=False)
-    assert done.exit_code == status, done.output
-    return done
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+from helpers import annotated, contents, countwise, dense, shared_file, transformed
 
 
 @pytest.fixture(scope="module")

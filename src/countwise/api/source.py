@@ -112,7 +112,7 @@ def validated(adata: AnnData, layer: str | None, *, allow_fractions: bool = Fals
     counts = _any_counts(adata, layer)
     if counts.fractions is not None and not allow_fractions:
         raise InputError(
-            f"{matrix_name(layer)} holds fractional estimates of counts, as from alevin or SoupX, and "
+            f"{matrix_name(layer)} holds fractional counts, as from alevin or SoupX, and "
             "this needs whole ones. Round them at random with --round or cw.round_counts, or use a "
             "method that takes fractions, such as logp1 or pearson_analytic."
         )

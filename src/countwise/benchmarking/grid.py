@@ -42,7 +42,8 @@ class Outcome:
 
 def outcomes(case: Case, plan: Plan, store: Store) -> dict[Entry, Outcome]:
     """Fit everything that the plan asks for and the store lacks."""
-    found, checksums = {}, [checksum(view.counts) for view in case.views]
+    found: dict[Entry, Outcome] = {}
+    checksums = [checksum(view.counts) for view in case.views]
     # In downsampling the cost is that of the reduced counts.
     charged = slice(1 if case.benchmark == "downsampling" else None)
     for method, setting, options, dims in _fits(case, plan):

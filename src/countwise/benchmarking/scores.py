@@ -22,6 +22,8 @@ from countwise.errors import collecting_warnings
 from countwise.methods.registry import CONTROL, COUNT_SPACE, USER, get_method
 
 _UNPUBLISHED = (COUNT_SPACE, USER)
+WITHOUT_VOTE = (CONTROL, *_UNPUBLISHED)
+"""The families that have no say in which neighbours are reliable."""
 
 
 class Scores:
@@ -37,7 +39,7 @@ class Scores:
         }
         self._reliable: np.ndarray | None = None
         if case.benchmark == "downsampling" and self._graphs:
-            voters = self._main_entries(CONTROL, *_UNPUBLISHED)
+            voters = self._main_entries(*WITHOUT_VOTE)
             self._reliable = metrics.reliable_neighbors(self._graphs[entry][1] for entry in voters)
         self._per_cell = {entry: self._overlap(graphs) for entry, graphs in self._graphs.items()}
 

@@ -52,14 +52,16 @@ def simulate(
             raise InputError(f"There is no simulator {name!r}. There are: {', '.join(SIMULATORS)}.")
         parameters = inspect.signature(SIMULATORS[name]).parameters
         own = [option for option in parameters if option not in _HAVE_FLAGS]
-        for option in shared.method_options(other_options):
+        options = shared.method_options({"other_options": other_options})
+        for option in options:
             if option not in own:
                 raise InputError(
                     f"{name} has no --set option {option!r}. It has: {', '.join(own) or 'none'}."
                 )
         if reference and "reference" not in parameters:
             raise InputError(f"{name} is not fitted to data. Leave out --reference.")
-        options = shared.method_options(other_options, n_cells=cells, n_genes=genes)
+        sizes = {"n_cells": cells, "n_genes": genes}
+        options |= {size: number for size, number in sizes.items() if number is not None}
         inputs = [reference] if reference else []
         with staged_file(output, overwrite=overwrite, inputs=inputs) as scratch:
             if reference:

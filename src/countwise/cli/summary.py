@@ -29,9 +29,8 @@ def print_summary(
         print(f"\nRead      {_read(record['input'])}")
         print(f"Kept      {_kept(result)}")
         print(f"Method    {_method(record['choices'])}")
-        print(
-            f"Found     {plural(record['choices']['n_clusters'], 'cluster')}, in {seconds:.1f} seconds"
-        )
+        clusters = plural(record["choices"]["n_clusters"], "cluster")
+        print(f"Found     {clusters}, in {seconds:.1f} seconds")
         print(f"Report    {folder / outputs.REPORT}")
         print(f"Files     {', '.join(outputs.FILES)}\n\nCarry on in scanpy:\n")
         print(textwrap.indent(outputs.scanpy_lines(result, folder / outputs.RESULT), "    "))

@@ -13,8 +13,9 @@ from anndata import AnnData
 from scipy import sparse
 
 from countwise.core.memory import size_text
-from countwise.core.streamed import Streamed
+from countwise.core.streamed import Matrix, Streamed
 from countwise.errors import InputError
+from countwise.io.patient_file import PatientFile
 
 _CHUNK_ENTRIES = 2**18
 _CELLS_TO_TRY = 1000
@@ -27,16 +28,25 @@ def write_h5ad(
     """Write `adata` with further `layers` and perhaps its `X`, none of them whole in memory."""
     matrices = {f"layers/{name}": layer for name, layer in layers.items()} | ({"X": x} if x else {})
     require_disk(sum(matrix.n_bytes for matrix in matrices.values()), path.parent)
-    try:
-        with anndata.settings.override(allow_write_nullable_strings=True):
-            _plain_text_columns(adata)
-            adata.write_h5ad(path)
-        with h5py.File(path, "r+") as file:
-            for name, matrix in matrices.items():
-                (_write_sparse if matrix.is_sparse else _write_dense)(file, name, matrix)
-    except RuntimeError as error:
-        # That is how h5py reports a full disk when it closes the file.
-        raise OSError(f"Could not write {path.name}; is the disk full? ({error})") from error
+    with PatientFile(path, "w+") as raw, raw.raising_its_failure(), h5py.File(raw, "w") as file:
+        _write_annotations(adata, file)
+        for name, matrix in matrices.items():
+            blocks = raw.while_sound(matrix.blocks())
+            (_write_sparse if matrix.is_sparse else _write_dense)(file, name, matrix, blocks)
+
+
+def _write_annotations(adata: AnnData, file: h5py.File) -> None:
+    _plain_text_columns(adata)
+    adata.strings_to_categoricals()
+    parts = {name: getattr(adata, name) for name in ("X", "raw", "obs", "var")}
+    for name in ("obsm", "varm", "obsp", "varp", "layers", "uns"):
+        # From anndata 0.13 on, X is the layer named None.
+        parts[name] = {key: item for key, item in getattr(adata, name).items() if key is not None}
+    file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
+    with anndata.settings.override(allow_write_nullable_strings=True):
+        for name, part in parts.items():
+            if part is not None:
+                anndata.io.write_elem(file, name, part)
 
 
 def require_disk(n_bytes: int, folder: Path) -> None:
@@ -91,16 +101,16 @@ def _frames(items: Iterable[object]) -> Iterator[pd.DataFrame]:
             yield from _frames(item.values())
 
 
-def _write_dense(parent: h5py.Group, name: str, layer: Streamed) -> None:
+def _write_dense(parent: h5py.Group, name: str, layer: Streamed, blocks: Iterator[Matrix]) -> None:
     dataset = parent.create_dataset(name, layer.shape, layer.dtype)
     dataset.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
     start = 0
-    for block in layer.blocks():
+    for block in blocks:
         dataset[start : start + len(block)] = block
         start += len(block)
 
 
-def _write_sparse(parent: h5py.Group, name: str, layer: Streamed) -> None:
+def _write_sparse(parent: h5py.Group, name: str, layer: Streamed, blocks: Iterator[Matrix]) -> None:
     group = parent.create_group(name)
     group.attrs.update(
         {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": layer.shape}
@@ -109,7 +119,7 @@ def _write_sparse(parent: h5py.Group, name: str, layer: Streamed) -> None:
     data = group.create_dataset("data", (0,), layer.dtype, maxshape=(None,), chunks=chunk)
     indices = group.create_dataset("indices", (0,), np.int32, maxshape=(None,), chunks=chunk)
     indptr = [np.zeros(1, np.int64)]
-    for block in map(sparse.csr_matrix, layer.blocks()):
+    for block in map(sparse.csr_matrix, blocks):
         start = len(data)
         for dataset, values in ((data, block.data), (indices, block.indices)):
             dataset.resize((start + block.nnz,))

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from countwise.benchmarking.results import MAIN, Results
+from countwise.benchmarking.scores import WITHOUT_VOTE
 from countwise.io.atomic import staged
 from countwise.io.write_table import write_table
 from countwise.report.benchmark import render_benchmark
@@ -49,4 +50,7 @@ def summary(results: Results) -> str:
     )
     ranked = means.loc[means.mean(axis=1).sort_values(ascending=False).index]
     text = ranked.to_string(float_format="%.2f", na_rep="-")
+    voters = table[(table["benchmark"] == "downsampling") & ~table["family"].isin(WITHOUT_VOTE)]
+    if len(voters):
+        text += f"\n\nReliable neighbours are those of {', '.join(voters['method'].unique())}."
     return f"\nRelative overlap (1 is the average method)\n\n{text}"

@@ -193,9 +193,9 @@ def _set_aside(adata: Dataset, record: Record) -> Dataset:
     if "knee" in thresholds:
         droplets = adata.obs[keys.TOTAL_COUNTS].to_numpy() < thresholds["knee"]
         record.notes.append(
-            f"The matrix is unfiltered. {plural(int(droplets.sum()), 'barcode')} below the knee of the "
-            f"rank plot, at {thresholds['knee']:,.0f} counts, were taken for empty droplets. To draw "
-            "the line yourself, set min_counts."
+            f"The matrix is unfiltered. {plural(int(droplets.sum()), 'barcode')} below the knee "
+            f"of the rank plot, at {thresholds['knee']:,.0f} counts, were taken for empty droplets."
+            " To draw the line yourself, set min_counts."
         )
     if (lost := failed[~droplets].mean()) > _HEAVY_LOSS:
         warn(f"{lost:.0%} of the cells were set aside. Check the quality thresholds.")

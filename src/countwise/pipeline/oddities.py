@@ -9,7 +9,7 @@ from countwise.api.source import Source
 from countwise.errors import plural, some, warn
 from countwise.models.size_factors import outsized
 
-_FEW, _FEWEST_TO_JUDGE, _MOST = 20, 200, 0.5
+_FEW, _FEWEST_TO_JUDGE, _MOST = 20, 500, 0.5
 _TAG_NAME = r"(?i)^(?:hto|hashtag|adt|cmo)[-_ .]?(?:\d|[a-z]$|cd\d)|totalseq"
 _HUGE = 2**24
 
@@ -21,8 +21,8 @@ def warn_of_oddities(adata: AnnData, source: Source) -> None:
     if (odd := outsized(totals) | (totals > _HUGE) & (totals > 10 * np.median(totals))).any():
         deepest = counts.read(np.array([totals.argmax()]))
         warn(
-            f"{plural(int(odd.sum()), 'outlier cell')} ({some(adata.obs_names[odd])}) with far more "
-            f"counts than the rest: the deepest has {totals.max():,}, of which "
+            f"{plural(int(odd.sum()), 'outlier cell')} ({some(adata.obs_names[odd])}) with far "
+            f"more counts than the rest: the deepest has {totals.max():,}, of which "
             f"{deepest.data.max():,} are of {names[deepest.indices[deepest.data.argmax()]]}. Check "
             "the input, or set max_counts."
         )

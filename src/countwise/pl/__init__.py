@@ -2,8 +2,7 @@
 
 Every function but `diagnostics` takes an AnnData. All return a matplotlib figure, which a
 notebook displays and ``savefig`` writes. None of them changes its input, ``rcParams`` or pyplot's
-list of figures.
-To draw in a pyplot window or in a grid of your own, pass ``ax``.
+list of figures. To draw in a pyplot window or in a grid of your own, pass ``ax``.
 """
 
 from countwise.pl.cells import embedding
@@ -18,10 +17,11 @@ from countwise.pl.count_space import (
 )
 from countwise.pl.diagnostics import diagnostics
 from countwise.pl.markers import marker_dots
-from countwise.pl.quality import qc
+from countwise.pl.quality import barcode_ranks, qc
 
 __all__ = [
     "approximation_error",
+    "barcode_ranks",
     "cluster_depth",
     "cluster_samples",
     "count_matrix",

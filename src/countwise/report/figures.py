@@ -19,7 +19,6 @@ from countwise import pl
 from countwise.api import keys
 from countwise.api.embeddings import record_of
 from countwise.pl import lookup
-from countwise.pl.quality import barcode_ranks
 
 _DOT_PLOT_COLUMNS = 60
 _PIXELS_PER_INCH = 100
@@ -48,7 +47,7 @@ def draw_figures(adata: AnnData, markers: pd.DataFrame, sample: str | None) -> d
             "depth": pl.cluster_depth(adata),
         }
         if "knee" in adata.uns[keys.QC]["thresholds"]:
-            figures["ranks"] = barcode_ranks(adata)
+            figures["ranks"] = pl.barcode_ranks(adata)
         if not markers.empty:
             n_genes = min(5, max(1, _DOT_PLOT_COLUMNS // markers["group"].nunique()))
             figures["dots"] = pl.marker_dots(adata, n_genes=max(n_genes, markers["rank"].min()))
