@@ -5,14 +5,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import h5py
 from anndata import AnnData
+from scipy import sparse
 
 from countwise.core.rows import Rows
 from countwise.errors import InputError
-from countwise.io import folders, h5ad, tenx_h5, tenx_mtx
+from countwise.io import alevin, folders, h5ad, kallisto, loom, table, tenx_h5, tenx_mtx
 from countwise.io.damage import reading
+from countwise.io.limits import check_hdf5
+from countwise.io.notes import INPUT_KEY, noted
 
-INPUT_KEY = "countwise_input"
+__all__ = ["FORMATS", "INPUT_KEY", "data_sets_in", "open_counts", "read"]
 
 
 @dataclass(frozen=True)
@@ -24,46 +28,95 @@ class Format:
     read: Callable[[Path, str | None], AnnData]
 
 
+def _read_h5ad(file: Path, genome: str | None) -> AnnData:
+    _check_h5ad(file)
+    adata = h5ad.read(file, genome)
+    adata.uns.pop(INPUT_KEY, None)  # It describes an earlier reading.
+    return adata
+
+
 FORMATS = (
-    Format("h5ad", h5ad.recognises, h5ad.read),
+    Format("h5ad", h5ad.recognises, _read_h5ad),
+    Format("alevin-fry", alevin.recognises, alevin.read),
+    Format("kallisto", kallisto.recognises, kallisto.read),
     Format("10x Matrix Market", tenx_mtx.recognises, tenx_mtx.read),
     Format("10x HDF5", tenx_h5.recognises, tenx_h5.read),
+    Format("loom", loom.recognises, loom.read),
+    Format("delimited table", table.recognises, table.read),
 )
 
 
-def read(path: str | os.PathLike[str], *, genome: str | None = None) -> AnnData:
+def read(
+    path: str | os.PathLike[str], *, genome: str | None = None, transpose: bool = False
+) -> AnnData:
     """Read a count matrix into memory, with cells in rows and its values as stored.
 
     Parameters
     ----------
     path
-        An h5ad file, a 10x HDF5 file, a 10x Matrix Market file, or a folder that holds one data
-        set. Where a filtered matrix lies beside its raw one, the filtered one is read.
+        An h5ad, 10x HDF5, loom or Matrix Market file, a delimited table, or a folder that holds
+        one data set. Where a filtered matrix lies beside its raw one, the filtered one is read.
     genome
         The genome to read from 10x output that has several.
+    transpose
+        Swap the cells and genes of what would otherwise be returned.
 
     Returns
     -------
     AnnData
-        `uns["countwise_input"]` holds the `path` and `format` of the file that was read. From 10x
-        files, `X` is CSR and has every feature type, `var_names` are the gene symbols made unique,
-        and `var` has `gene_ids`, `symbol` and, where the file has them, `feature_types`.
+        `uns["countwise_input"]` holds the `path` and `format` of the file that was read and, if
+        anything was chosen or left out, `notes` that say so. From every format but h5ad, `X` is
+        CSR and has every feature type, `var_names` are the gene symbols made unique, and `var` has
+        `gene_ids`, `symbol` and, where the file has them, `feature_types`.
 
     Raises
     ------
     InputError
-        If the input is missing, damaged, of an unknown format, or could mean several data sets.
+        If the input is missing, damaged, too large or of an unknown format, or is ambiguous.
     """
     file, found = _locate(path, genome)
-    return _with_origin(found.read(file, genome), file, found)
+    adata = found.read(file, genome)
+    return _with_origin(_turned(adata) if transpose else adata, path, file, found)
 
 
-def open_counts(path: Path, genome: str | None) -> tuple[AnnData, Rows | None]:
+def open_counts(
+    path: Path, genome: str | None, transpose: bool = False
+) -> tuple[AnnData, Rows | None]:
     """Like `read`, but `X` is returned apart, still in its file, if it can be read by rows."""
     file, found = _locate(path, genome)
-    opened = h5ad.open_rows(file) if found.name == "h5ad" and genome is None else None
-    adata, rows = opened or (found.read(file, genome), None)
-    return _with_origin(adata, file, found), rows
+    if found.name == "h5ad" and genome is None and not transpose:
+        _check_h5ad(file, in_blocks=("X",))
+        if (opened := h5ad.open_rows(file)) is not None:
+            opened[0].uns.pop(INPUT_KEY, None)
+            return _with_origin(opened[0], path, file, found), opened[1]
+    return read(path, genome=genome, transpose=transpose), None
+
+
+def data_sets_in(folder: str | os.PathLike[str]) -> list[Path]:
+    """Every data set in or up to three levels below `folder`, as sorted paths that `read` takes.
+
+    A raw matrix is left out if its filtered form is there, and tables if any other format is.
+    """
+    folder = Path(folder).expanduser()
+    with reading(folder):
+        if not folder.is_dir():
+            raise InputError(f"There is no folder at {folder}. Check the path.")
+        return folders.data_sets(folder, _format_of)
+
+
+def _check_h5ad(file: Path, in_blocks: tuple[str, ...] = ()) -> None:
+    with reading(file), h5py.File(file) as root:
+        check_hdf5(file, root, in_blocks)
+
+
+def _turned(adata: AnnData) -> AnnData:
+    turned = adata.T
+    if sparse.issparse(turned.X):
+        turned.X = turned.X.tocsr()
+    noted(turned, "After reading, cells and genes were swapped, as `transpose` asked.")
+    if adata.raw is not None:
+        noted(turned, "The file's `raw` cannot be transposed, and was left out.")
+    return turned
 
 
 def _locate(path: str | os.PathLike[str], genome: str | None) -> tuple[Path, Format]:
@@ -72,7 +125,7 @@ def _locate(path: str | os.PathLike[str], genome: str | None) -> tuple[Path, For
         if not file.exists():
             raise InputError(f"There is no file or folder at {file}. Check the path.")
         if file.is_dir():
-            file = folders.find_data_set(file, _format_of, genome)
+            file = folders.choose(file, data_sets_in(file), genome)
     found = _format_of(file)
     if found is None:
         known = ", ".join(entry.name for entry in FORMATS)
@@ -83,8 +136,13 @@ def _locate(path: str | os.PathLike[str], genome: str | None) -> tuple[Path, For
     return file, found
 
 
-def _with_origin(adata: AnnData, file: Path, found: Format) -> AnnData:
-    adata.uns[INPUT_KEY] = {"path": str(file), "format": found.name}
+def _with_origin(
+    adata: AnnData, asked: str | os.PathLike[str], file: Path, found: Format
+) -> AnnData:
+    folder = Path(asked).expanduser()
+    if folder != file and "filtered" in (inside := file.relative_to(folder).as_posix()):
+        noted(adata, f"Of the folder's contents, the filtered matrix was read: {inside}.")
+    adata.uns[INPUT_KEY] = {"path": str(file), "format": found.name} | adata.uns.get(INPUT_KEY, {})
     return adata
 
 

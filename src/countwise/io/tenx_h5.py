@@ -1,4 +1,7 @@
-"""Cell Ranger's HDF5 matrix: a group for each genome in version 2, one `matrix` from version 3."""
+"""Cell Ranger's HDF5 matrix: a group for each genome in version 2, one `matrix` from version 3.
+
+CellBender writes the same layouts, with its estimates beside them.
+"""
 
 from pathlib import Path
 
@@ -7,8 +10,10 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from countwise.errors import InputError, plural
+from countwise.errors import InputError, plural, some
 from countwise.io.damage import check_compressed, reading
+from countwise.io.limits import check_hdf5, check_shape
+from countwise.io.notes import noted
 from countwise.io.tenx import assemble
 
 _V2_COLUMNS = {"gene_ids": "genes", "symbol": "gene_names"}
@@ -35,10 +40,14 @@ def read(file: Path, genome: str | None) -> AnnData:
     with reading(file), h5py.File(file) as root:
         groups = _matrix_groups(root)
         if "features" not in root[groups[0]]:
-            group = root[_choose(file, groups, genome)]
-            return assemble(*_contents(group, _table(group, _V2_COLUMNS)))
+            group = root[chosen := _choose(file, groups, genome)]
+            _check_size(file, group)
+            adata = assemble(*_contents(group, _table(group, _V2_COLUMNS)))
+            return noted(adata, *_other_genomes(groups, chosen), *_cellbender(root, group))
 
         group = root[groups[0]]
+        _check_size(file, group)
+        notes = _cellbender(root, group)
         columns = _PROBE_COLUMNS if "gene_id" in group["features"] else _V3_COLUMNS
         counts, barcodes, features = _contents(group, _table(group["features"], columns))
         genomes = [name for name in dict.fromkeys(features.get("genome", ())) if name]
@@ -46,7 +55,29 @@ def read(file: Path, genome: str | None) -> AnnData:
             chosen = _choose(file, genomes, genome)
             keep = features["genome"].isin([chosen, ""]).to_numpy()
             counts, features = counts[:, keep], features[keep]
-        return assemble(counts, barcodes, features)
+            notes += _other_genomes(genomes, chosen)
+        if "probe_ids" in features:
+            notes.append("The features are probes. Those of one gene were not added up.")
+        return noted(assemble(counts, barcodes, features), *notes)
+
+
+def _check_size(file: Path, group: h5py.Group) -> None:
+    check_hdf5(file, group)
+    check_shape(file, group["shape"][:].tolist(), group["data"].size)
+
+
+def _other_genomes(genomes: list[str], chosen: str) -> list[str]:
+    others = [name for name in genomes if name != chosen]
+    return [f"The genome {chosen!r} was read, and {some(others)} left out."] if others else []
+
+
+def _cellbender(root: h5py.File, group: h5py.Group) -> list[str]:
+    if "droplet_latents" not in root and "latent_cell_probability" not in group:
+        return []
+    return [
+        "These are CellBender's corrected counts, for every barcode in the file. Its cell "
+        "probabilities were not used; its _filtered.h5 file holds only the cells that it called."
+    ]
 
 
 def _matrix_groups(root: h5py.File) -> list[str]:
