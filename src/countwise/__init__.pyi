@@ -1,13 +1,17 @@
 from . import countspace, metrics, pl, simulate
 from .api.clusters import cluster_summary
 from .api.diagnostics import Diagnostics, diagnose
+from .api.doublets import doublets
 from .api.embed import embed
 from .api.fits import Fit, fit, load_fit
 from .api.graph import cluster, umap
+from .api.integrate import integrate
 from .api.markers import marker_table, markers
 from .api.neighbors import neighbors
+from .api.pseudobulk import pseudobulk
 from .api.qc import qc
 from .api.rounding import round_counts
+from .api.subcluster import subcluster
 from .api.transform import corrected_counts, transform
 from .benchmarking.runner import benchmark
 from .core.parallel import threads
@@ -17,6 +21,7 @@ from .methods.registry import METHODS
 from .methods.user import register
 from .outputs.benchmark import write_benchmark
 from .pipeline.analysis import run
+from .pipeline.samples import read_samples
 from .report import write_report
 
 __all__ = [
@@ -31,20 +36,25 @@ __all__ = [
     "corrected_counts",
     "countspace",
     "diagnose",
+    "doublets",
     "embed",
     "fit",
+    "integrate",
     "load_fit",
     "marker_table",
     "markers",
     "metrics",
     "neighbors",
     "pl",
+    "pseudobulk",
     "qc",
     "read",
+    "read_samples",
     "register",
     "round_counts",
     "run",
     "simulate",
+    "subcluster",
     "threads",
     "transform",
     "umap",

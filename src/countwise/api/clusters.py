@@ -21,7 +21,8 @@ def cluster_summary(
     A cluster follows depth if it adjoins another in the neighbour graph, and total counts alone
     tell the two apart (an AUC of 0.85). With `sample`, a column of `obs`, there are also
     `main_sample`, `main_sample_share` and `follows_sample`: whether that sample has nine tenths
-    of the cluster, after allowing for the samples' sizes. Real cell types can do either.
+    of the cluster, after allowing for the samples' sizes. Real cell types can do either. If
+    doublets were called, there is `doublet_share`.
     """
     labels = labels_of(adata, groupby, "groupby")
     if keys.TOTAL_COUNTS in adata.obs:
@@ -40,6 +41,10 @@ def cluster_summary(
         },
         index=pd.Index(labels.categories, name=groupby),
     )
+    if keys.DOUBLET in adata.obs:
+        summary["doublet_share"] = (
+            adata.obs[keys.DOUBLET].to_numpy(float) @ _membership(labels) / summary["n_cells"]
+        )
     if sample is None:
         return summary
     samples = labels_of(adata, sample, "sample")
@@ -52,6 +57,16 @@ def cluster_summary(
         main_sample_share=cells[rows, main] / summary["n_cells"],
         follows_sample=follows & (len(samples.categories) > 1),
     )
+
+
+def sample_mixing(adata: AnnData, sample: str) -> pd.Series:
+    """For each sample, the share of its cells' neighbours that are of others, over chance."""
+    samples = labels_of(adata, sample, "sample")
+    inside, graph = _membership(samples), sparse.csr_array(adata.obsp["distances"], copy=True)
+    graph.data[:] = 1
+    links, sizes = inside.T @ graph @ inside, inside.sum(axis=0)
+    by_chance = pd.Series((sizes.sum() - sizes) / max(sizes.sum() - 1, 1), samples.categories)
+    return (1 - links.diagonal() / links.sum(axis=1).clip(1)) / by_chance.where(by_chance > 0)
 
 
 def _membership(labels: pd.Categorical) -> sparse.csr_array:

@@ -12,7 +12,7 @@ from anndata import AnnData
 
 from countwise.api.covariates import Coding, coding_of, design
 from countwise.api.genes import gene_ids
-from countwise.api.source import Source, counts_of, gene_mask, labels_of, obs_column
+from countwise.api.source import Source, counts_of, gene_mask, labels_of, obs_column, sample_codes
 from countwise.core.counts import Counts
 from countwise.core.options import positive
 from countwise.core.random import Rng, seed_of
@@ -184,6 +184,7 @@ def _fit(
         options,
         batch=batch.codes.astype(np.int64),
         covariates=design(adata, coding),
+        samples=sample_codes(adata, options["sample"])[0],
         candidates=candidates,
         seed=seed,
     )

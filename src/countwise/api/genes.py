@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from countwise.api import keys
 from countwise.errors import InputError, some
 
 _SYMBOL_COLUMNS = ("symbol", "gene_symbols", "gene_symbol", "gene_name", "feature_name")
@@ -44,7 +45,14 @@ def find_genes(var: pd.DataFrame, names: Iterable[str]) -> np.ndarray:
 
 
 def expression_features(var: pd.DataFrame) -> np.ndarray:
-    """The positions of the genes, leaving out antibodies, hashtags, guides and peaks."""
+    """The positions of the genes that every sample measured, without antibodies and the like."""
+    genes = _of_gene_type(var)
+    if keys.IN_ALL_SAMPLES not in var:
+        return genes
+    return genes[var[keys.IN_ALL_SAMPLES].to_numpy(bool)[genes]]
+
+
+def _of_gene_type(var: pd.DataFrame) -> np.ndarray:
     if _TYPE_COLUMN not in var:
         return np.arange(len(var))
     types = var[_TYPE_COLUMN].astype(object)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,14 @@ from anndata import AnnData
 
 from countwise.api import keys
 from countwise.api.genes import gene_symbols
-from countwise.api.source import counts_of, gene_mask, labels_of
+from countwise.api.source import (
+    chosen_labels,
+    counts_of,
+    gene_mask,
+    labels_of,
+    sample_codes,
+    sample_column,
+)
 from countwise.core.counts import Counts
 from countwise.core.options import storage_key, whole
 from countwise.core.random import Rng, seed_of
@@ -33,6 +40,9 @@ def markers(
     adata: AnnData,
     groupby: str = keys.CLUSTER,
     *,
+    groups: Any | Iterable[Any] | None = None,
+    reference: Any | None = None,
+    sample: str | Literal[False] | None = None,
     layer: str | None = None,
     mask_var: str | Iterable[Any] | None = None,
     key_added: str = keys.MARKERS,
@@ -51,6 +61,14 @@ def markers(
         Raw counts.
     groupby
         A column of `obs`. Cells with no label are left out, and a group of one cell is skipped.
+    groups
+        Report only these labels.
+    reference
+        Compare with this group, in place of all other cells.
+    sample
+        A column of `obs`. Cells are then compared only within samples, so that what differs
+        between samples marks no group. By default the samples that `run` followed, unless they are
+        the groups themselves. False compares across samples.
     layer
         Where the counts are, if not in `X`.
     mask_var
@@ -73,14 +91,26 @@ def markers(
     >>> adata.var.loc[best["gene"], "marker_of"].tolist()
     ['type 1', 'type 2']
     """
-    store_markers(adata, groupby, equal_depth_test(seed_of(rng)), layer, mask_var, key_added)
+    if sample is None and (sample := sample_column(adata, analysed_by=True)) == groupby:
+        sample = None
+    contrast = Contrast(groupby, groups, reference, sample or None)
+    store_markers(adata, contrast, equal_depth_test(seed_of(rng)), layer, mask_var, key_added)
     return marker_table(adata, key_added)
 
 
-class Test(NamedTuple):
-    """A way to find markers from counts, groups and a mask of genes, and its entry in `params`."""
+class Contrast(NamedTuple):
+    """Which cells are compared with which. `markers` explains each."""
 
-    find: Callable[[Counts, np.ndarray, np.ndarray], Markers]
+    groupby: str
+    groups: Any = None
+    reference: Any = None
+    sample: str | None = None
+
+
+class Test(NamedTuple):
+    """A way to find markers from counts, groups, genes and samples, and its entry in `params`."""
+
+    find: Callable[[Counts, np.ndarray, np.ndarray, np.ndarray], Markers]
     params: dict[str, Any]
     takes_empty_cells: bool = False
 
@@ -92,7 +122,7 @@ def equal_depth_test(seed: int) -> Test:
 
 def store_markers(
     adata: AnnData,
-    groupby: str,
+    contrast: Contrast,
     test: Test,
     layer: str | None = None,
     mask_var: str | Iterable[Any] | None = None,
@@ -103,13 +133,53 @@ def store_markers(
     counts, features = counts_of(
         adata, layer, allow_empty=test.takes_empty_cells, allow_fractions=True
     )
-    labels = group_labels(adata, groupby)
-    labelled, tested = labels.codes >= 0, gene_mask(adata, mask_var)[features]
-    if not tested.any():
+    labels, samples = group_labels(adata, contrast.groupby), sample_codes(adata, contrast.sample)[0]
+    if not (tested := gene_mask(adata, mask_var)[features]).any():
         raise InputError("mask_var leaves no gene to test.")
-    found = test.find(counts.select(cells=labelled), labels.codes[labelled], tested)
-    params = test.params | {"groupby": groupby} | ({} if layer is None else {"layer": layer})
-    write_markers(adata, key, found, labels, features[tested], params)
+    groups, reference = _reported(labels, contrast)
+
+    def compare(cells: np.ndarray, codes: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+        own_samples = np.unique(samples[cells], return_inverse=True)[1]
+        found = test.find(counts.select(cells=cells), codes[cells], tested, own_samples)
+        return [values[rows] for values in vars(found).values()]
+
+    if reference is None:
+        parts = [compare(labels.codes >= 0, labels.codes, labels.categories.get_indexer(groups))]
+    else:
+        is_reference, first = np.asarray(labels == reference), np.array([0])
+        parts = [
+            compare(is_reference | (labels == group), 1 * is_reference, first) for group in groups
+        ]
+    found = Markers(*(np.concatenate(values) for values in zip(*parts, strict=True)))
+    if not found.compared.all():
+        warn(
+            f"{some(np.array(groups)[~found.compared])} share no sample with the cells that they "
+            "are compared with, and so have no markers. To compare conditions, use pseudobulk "
+            "counts; to compare across samples regardless, pass sample=False or --batch none."
+        )
+    named = {
+        "groupby": contrast.groupby,
+        "reference": reference or "rest",
+        "sample": contrast.sample,
+        "layer": layer,
+    }
+    params = test.params | {name: value for name, value in named.items() if value is not None}
+    _write(adata, key, found, groups, features[tested], params)
+
+
+def _reported(labels: pd.Categorical, contrast: Contrast) -> tuple[list[str], str | None]:
+    """The groups that get markers, and their reference."""
+    groupby, groups, reference = contrast.groupby, list(labels.categories), None
+    if contrast.groups is not None:
+        groups = chosen_labels(labels, contrast.groups, groupby)
+    if contrast.reference is not None and (contrast.reference != "rest" or "rest" in groups):
+        reference = chosen_labels(labels, contrast.reference, groupby)[0]
+    sizes = labels.value_counts()
+    if lone := [group for group in groups if sizes[group] == 1 and group != reference]:
+        warn(f"A group of one cell has no markers: {some(lone)}.")
+    if not (groups := [group for group in groups if sizes[group] > 1 and group != reference]):
+        raise InputError("No group of several cells is left to compare.")
+    return groups, reference
 
 
 def group_labels(adata: AnnData, groupby: str) -> pd.Categorical:
@@ -124,27 +194,24 @@ def group_labels(adata: AnnData, groupby: str) -> pd.Categorical:
     return labels
 
 
-def write_markers(
+def _write(
     adata: AnnData,
     key: str,
     found: Markers,
-    labels: pd.Categorical,
+    groups: list[str],
     features: np.ndarray,
     params: dict[str, Any],
 ) -> None:
     """Store markers as record arrays with a field per group, each sorted best first."""
-    has_several = labels.value_counts().to_numpy() > 1
-    if not has_several.all():
-        warn(f"A group of one cell has no markers: {some(labels.categories[~has_several])}.")
-    groups, order = list(labels.categories[has_several]), found.order[has_several]
+    order = found.order
 
     def records(rows: np.ndarray, dtype: type) -> np.ndarray:
         return np.rec.fromarrays(list(rows), dtype=[(group, dtype) for group in groups])
 
     def ranked(values: np.ndarray, dtype: type) -> np.ndarray:
-        return records(np.take_along_axis(values[has_several], order, 1), dtype)
+        return records(np.take_along_axis(values, order, 1), dtype)
 
-    scanpy_params = {"reference": "rest", "use_raw": False, "corr_method": "benjamini-hochberg"}
+    scanpy_params = {"use_raw": False, "corr_method": "benjamini-hochberg"}
     adata.uns[key] = {
         "params": params | scanpy_params,
         "names": records(adata.var_names.to_numpy(object)[features][order], object),

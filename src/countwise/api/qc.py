@@ -8,17 +8,21 @@ from anndata import AnnData
 
 from countwise.api import keys
 from countwise.api.genes import mitochondrial
-from countwise.api.source import Source, counts_of, gene_mask
+from countwise.api.source import Source, counts_of, gene_mask, sample_codes
+from countwise.core.groups import members
 from countwise.errors import InputError
 from countwise.steps.qc import (
+    FEWEST_CELLS,
+    Measures,
     Thresholds,
-    adaptive_thresholds,
     reasons_to_set_aside,
+    thresholds_by_sample,
 )
 
 
 def qc(
     adata: AnnData,
+    sample: str | None = None,
     *,
     min_counts: float | None = None,
     max_counts: float | None = None,
@@ -37,6 +41,9 @@ def qc(
     ----------
     adata
         Raw counts.
+    sample
+        A column of `obs`. Each sample of 30 cells or more then gets thresholds of its own, which
+        ``uns["qc"]["samples"]`` lists.
     min_counts, min_genes
         By default, three median absolute deviations below the median on a log scale, and at most
         a fifth of the median. Unless one is given, the empty droplets of an unfiltered matrix are
@@ -63,7 +70,7 @@ def qc(
     overrides = Thresholds(min_counts, max_counts, min_genes, max_mito)
     source = counts_of(adata, layer, allow_empty=True, allow_fractions=True)
     adata = adata.copy() if copy else adata
-    annotate_quality(adata, source, overrides, mito_genes, adapt=True)
+    annotate_quality(adata, source, overrides, mito_genes, sample, adapt=True)
     return adata if copy else None
 
 
@@ -72,6 +79,7 @@ def annotate_quality(
     source: Source,
     overrides: Thresholds,
     mito_genes: Iterable[str] | None,
+    sample: str | None,
     *,
     adapt: bool,
 ) -> None:
@@ -84,14 +92,30 @@ def annotate_quality(
         mito_percent = 100 * mito_totals / np.maximum(totals, 1)
     elif overrides.max_mito is not None:
         raise InputError("max_mito needs mitochondrial genes, and none was found: name them.")
-    limits = overrides
-    if adapt:
-        limits = adaptive_thresholds(totals, detected, mito_percent, overrides)
+    measures, (codes, names) = Measures(totals, detected, mito_percent), sample_codes(adata, sample)
+    samples, reasons = members(codes), np.empty(adata.n_obs, object)
+    limits = (
+        thresholds_by_sample(measures, samples, overrides) if adapt else [overrides] * len(names)
+    )
+    for cells, own in zip(samples, limits, strict=True):
+        reasons[cells] = reasons_to_set_aside(*measures.of(cells), own)
 
     adata.obs[keys.TOTAL_COUNTS] = totals
     adata.obs[keys.GENES_DETECTED] = detected
     if mito_percent is not None:
         adata.obs[keys.MITO_PERCENT] = mito_percent
-    reasons = reasons_to_set_aside(totals, detected, mito_percent, limits)
     adata.obs[keys.QC_REASON] = pd.Categorical(reasons)
-    adata.uns[keys.QC] = {"thresholds": limits.given(), "n_mito_genes": int(is_mito.sum())}
+    table = pd.DataFrame([own.given() for own in limits], pd.Index(names, dtype=object))
+    # A limit that differs between samples is NaN.
+    common = {
+        name: values.iloc[0] if values.nunique(dropna=False) == 1 else np.nan
+        for name, values in table.items()
+    }
+    adata.uns[keys.QC] = {"thresholds": common, "n_mito_genes": int(is_mito.sum())}
+    if sample is not None:
+        passed = [cells[reasons[cells] == ""] for cells in samples]
+        adata.uns[keys.QC]["samples"] = table.assign(
+            pooled=[len(cells) < FEWEST_CELLS for cells in samples],
+            n_passed=[len(cells) for cells in passed],
+            median_counts=[np.median(totals[cells]) if len(cells) else np.nan for cells in passed],
+        )

@@ -91,6 +91,32 @@ def labels_of(adata: AnnData, name: str, purpose: str) -> pd.Categorical:
     return labels.rename_categories([str(label) for label in labels.categories])
 
 
+def chosen_labels(labels: pd.Categorical, wanted: Any, column: str) -> list[str]:
+    """One or several of the labels, as text."""
+    names = list(dict.fromkeys(str(name) for name in np.atleast_1d(np.asarray(wanted, object))))
+    if (unknown := [name for name in names if name not in labels.categories]) or not names:
+        raise InputError(
+            f"obs[{column!r}] has no group {some(unknown)}. It has {some(labels.categories, 12)}."
+        )
+    return names
+
+
+def sample_codes(adata: AnnData, sample: str | None) -> tuple[np.ndarray, list[str]]:
+    """Each cell's sample from 0, and their names. Cells that name none make one more."""
+    if sample is None:
+        return np.zeros(adata.n_obs, np.int64), ["all"]
+    labels = labels_of(adata, sample, "sample")
+    codes, names = labels.codes.astype(np.int64), list(labels.categories)
+    return np.where(codes < 0, len(names), codes), names + ["(no sample)"] * bool((codes < 0).any())
+
+
+def sample_column(adata: AnnData, *, analysed_by: bool = False) -> str | None:
+    """The column of samples that a run recorded; if asked, only one that its steps followed."""
+    choices = adata.uns.get(keys.RUN, {}).get("choices", {})
+    known = choices.get("sample") in adata.obs and (choices.get("by_sample") or not analysed_by)
+    return choices["sample"] if known else None
+
+
 def gene_mask(adata: AnnData, mask_var: str | Iterable[Any] | None) -> np.ndarray:
     """A mask over `var`, from a boolean column's name, a mask, or a list of genes."""
     if mask_var is None:

@@ -57,9 +57,10 @@ def transform(
     copy
         Annotate and return a copy.
     **options
-        Any method takes `n_genes`, to keep those whose values vary most, and `zscore`. Most take
-        `size_factors`: "totals", "normed_sum", "poscounts", "deconvolution", a target total, or a
-        column of `obs`. ``METHODS[method].options()`` lists the rest.
+        Any method takes `n_genes`, to keep those whose values vary most (within the samples of the
+        column `sample`, if named), and `zscore`. Most take `size_factors`: "totals", "normed_sum",
+        "poscounts", "deconvolution", a target total, or a column of `obs`.
+        ``METHODS[method].options()`` lists the rest.
 
     Raises
     ------

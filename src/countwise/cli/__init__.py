@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from countwise.cli import benchmark, describe, run, simulate, transform
+from countwise.cli import benchmark, describe, run, second_pass, simulate, transform
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -16,6 +16,9 @@ app = typer.Typer(
 for command in (
     run.run,
     run.demo,
+    second_pass.recluster,
+    second_pass.markers,
+    second_pass.pseudobulk,
     transform.transform,
     describe.info,
     describe.methods,

@@ -16,7 +16,7 @@ INPUT, METHOD = "Input", "Method"
 
 Data = Annotated[
     Path,
-    Argument(metavar="DATA", help="An h5ad file, a 10x HDF5 file or a 10x Matrix Market folder."),
+    Argument(metavar="DATA", help="An h5ad, HDF5 or loom file, a table, or a folder of counts."),
 ]
 Layer = Annotated[
     str | None, Option(help="The layer that holds the counts.", rich_help_panel=INPUT)
@@ -25,7 +25,8 @@ Genome = Annotated[
     str | None, Option(help="The genome to read, if there are several.", rich_help_panel=INPUT)
 ]
 Transpose = Annotated[
-    bool, Option("--transpose", help="The file has its genes in rows.", rich_help_panel=INPUT)
+    bool,
+    Option("--transpose", help="Swap the cells and genes that were read.", rich_help_panel=INPUT),
 ]
 Round = Annotated[
     bool, Option("--round", help="Round fractional counts at random.", rich_help_panel=INPUT)
@@ -108,8 +109,7 @@ _WORDS = {"true": True, "false": False, "none": None}
 def load(data: Path, genome: str | None, transpose: bool) -> "AnnData":
     from countwise.io.read import read
 
-    adata = read(data, genome=genome)
-    return adata.T if transpose else adata
+    return read(data, genome=genome, transpose=transpose)
 
 
 def method_options(given: Mapping[str, Any]) -> dict[str, Any]:

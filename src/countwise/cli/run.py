@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Context, Option
+from typer import Argument, Context, Option
 
 from countwise.cli import options as shared
 from countwise.cli.config import Config
@@ -27,8 +27,14 @@ _READING = ("genome", "transpose")
 
 def run(
     context: Context,
-    data: shared.Data,
     output: shared.Folder,
+    data: Annotated[
+        list[Path] | None,
+        Argument(metavar="DATA...", help="The counts: a file or folder for each sample."),
+    ] = None,
+    sheet: Annotated[
+        Path | None, _input("--samples", help="A sheet with each sample's path and metadata.")
+    ] = None,
     layer: shared.Layer = None,
     genome: shared.Genome = None,
     transpose: shared.Transpose = False,
@@ -57,6 +63,7 @@ def run(
     n_clusters: Annotated[
         int | None, _clusters("--clusters", help="Find exactly this many clusters.")
     ] = None,
+    integrate: Annotated[bool, _clusters(help="Correct the embedding for the samples.")] = False,
     umap: Annotated[bool, _clusters(help="Whether to compute a UMAP.")] = True,
     qc: Annotated[bool, _quality(help="Without it, every cell that has counts is kept.")] = True,
     min_counts: Annotated[float | None, _limit(help="The least total count of a cell.")] = None,
@@ -66,6 +73,10 @@ def run(
     mito_genes: Annotated[
         str | None, _limit(help="The mitochondrial genes, with commas.", show_default="by name")
     ] = None,
+    doublets: Annotated[bool, _quality(help="Whether to score each cell as a doublet.")] = True,
+    remove_doublets: Annotated[
+        bool, _quality("--remove-doublets/--keep-doublets", help="Set likely doublets aside.")
+    ] = False,
     config: Config = None,
     seed: shared.Seed = 0,
     threads: shared.Threads = None,
@@ -75,12 +86,21 @@ def run(
 ) -> None:
     """Counts in; an embedding, clusters, markers and a report out."""
 
-    def load() -> "Dataset":
-        from countwise.pipeline import intake
+    def find() -> tuple[Callable[[], "Dataset"], list[Path]]:
+        from countwise.api.dataset import Dataset
+        from countwise.pipeline import intake, samples
 
-        return intake.load(data, genome, transpose)
+        if genome is not None and len(data or []) == 1 and data and sheet is None:
+            # A folder for each genome is no folder for each sample.
+            return partial(intake.load, data[0], genome, transpose), data
+        listed = samples.samples_of(data or [], sheet)
+        paths = [*listed["path"], *([sheet] if sheet else [])]
+        if len(paths) == 1 and data:
+            return partial(intake.load, data[0], genome, transpose), paths
+        context.params["layer"] = None
+        return lambda: Dataset.of(samples.joined(listed, layer, genome, transpose)), paths
 
-    _run(load, context.params, output, [data])
+    _run(find, context.params, output)
 
 
 def demo(
@@ -94,19 +114,21 @@ def demo(
 ) -> None:
     """Run on a built-in simulation of 3,000 cells of six types."""
 
-    def load() -> "Dataset":
+    def find() -> tuple[Callable[[], "Dataset"], list[Path]]:
         from countwise.api.dataset import Dataset
         from countwise.simulate import cell_types
 
-        return Dataset.of(cell_types(rng=seed))
+        return lambda: Dataset.of(cell_types(rng=seed)), []
 
-    _run(load, context.params, output, [])
+    _run(find, context.params, output)
 
 
 def _run(
-    load: Callable[[], "Dataset"], given: dict[str, Any], output: Path, inputs: list[Path]
+    find: Callable[[], tuple[Callable[[], "Dataset"], list[Path]]],
+    given: dict[str, Any],
+    output: Path,
 ) -> None:
-    """`given` has the command's parameters, which are named as the fields of `Settings` are."""
+    """`find` gives a loader and its files. The parameters in `given` are named as in `Settings`."""
     start, manner = time.perf_counter(), {name: given[name] for name in ("quiet", "as_json")}
     with working(**manner):
         from countwise.api import keys
@@ -117,6 +139,8 @@ def _run(
         from countwise.pipeline.analysis import analyse
         from countwise.pipeline.settings import Settings
 
+        layer = given.get("layer")
+        load, inputs = find()
         given = given | {"mito_genes": shared.comma_separated(given.get("mito_genes"))}
         names = [field.name for field in fields(Settings) if given.get(field.name) is not None]
         settings = Settings(
@@ -130,5 +154,6 @@ def _run(
             result.uns[keys.RUN]["parameters"] |= {
                 name: given[name] for name in _READING if name in given
             }
+            result.uns[keys.RUN]["parameters"]["layer"] = layer
             outputs.write_outputs(result, scratch)
     print_summary(result, output, time.perf_counter() - start, **manner)

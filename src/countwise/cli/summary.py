@@ -38,7 +38,7 @@ def print_summary(
 
 def _read(source: dict[str, Any]) -> str:
     read = f"{plural(source['n_cells'], 'cell')} and {plural(source['n_genes'], 'gene')}"
-    read += f", from {source['matrix']}"
+    read += f", from {plural(len(source['paths']), 'sample') if 'paths' in source else source['matrix']}"
     if source["n_other_features"]:
         read += f"; {plural(source['n_other_features'], 'other feature')} left out"
     return read
@@ -48,6 +48,8 @@ def _kept(result: AnnData) -> str:
     quality, kept = result.uns[keys.QC], plural(result.n_obs, "cell")
     if len(reasons := quality["set_aside"][keys.QC_REASON].value_counts()):
         kept += "; set aside " + ", ".join(f"{n:,} ({why})" for why, n in reasons.items())
+    if keys.DOUBLET in result.obs and (n_doublets := int(result.obs[keys.DOUBLET].sum())):
+        kept += f"; {plural(n_doublets, 'likely doublet')} kept"
     if not quality["n_mito_genes"]:
         kept += "; mitochondrial share not assessed"
     return kept
@@ -57,6 +59,8 @@ def _method(choices: dict[str, Any]) -> str:
     method = f"{choices['method']} of {plural(choices['n_genes_used'], 'gene')}"
     if "dims" in choices:
         method += f", in {plural(choices['dims'], 'dimension')}"
+    if choices.get("integrated"):
+        method += f", integrated over {choices['sample']}"
     if "converged" in choices:
         method += f"; {'' if choices['converged'] else 'not '}converged in {choices['steps']} steps"
     return method

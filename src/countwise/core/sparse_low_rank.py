@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from countwise.core.block import Block
+from countwise.core.groups import block_sums
 from countwise.core.jit import fast_kernel
 from countwise.core.lanes import LANES, as_panel
 from countwise.core.products import GeneSums, add_product
@@ -67,6 +68,18 @@ class SparsePlusLowRank(Transformed):
             squares + 2 * cross + low_rank_squares,
             magnitude=squares + low_rank_squares,
         )
+
+    def _group_sums(self, groups: np.ndarray) -> np.ndarray:
+        def add(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            present, sums = block_sums(*self.sparse_term(block), groups)
+            basis = self.basis(block).to_csr(self.profile.shape[1])
+            return present, sums, (groups[block.cells] == present[:, None]) @ basis
+
+        sums, weights = (np.zeros((groups.max() + 1, size)) for size in self.profile.shape)
+        for present, sparse_sums, basis_sums in self.counts.map(add, "Measuring genes"):
+            sums[present] += sparse_sums
+            weights[present] += basis_sums
+        return sums + weights @ self.profile.T
 
     def project(self, vectors: np.ndarray) -> np.ndarray:
         product = _Product(self, vectors)

@@ -75,6 +75,20 @@ class Transformed(ABC):
         """Gene means and variances, from one pass that is made once."""
         return self._measure()
 
+    def variance_within(self, groups: np.ndarray) -> np.ndarray:
+        """Each gene's variance about its groups' own means, pooled over the groups."""
+        sizes, (mean, variance) = np.bincount(groups)[:, None], self.moments
+        between = (sizes * (self._group_sums(groups) / sizes.clip(1) - mean) ** 2).sum(axis=0)
+        return (variance - between / max(len(groups) - 1, 1)).clip(0)
+
+    def _group_sums(self, groups: np.ndarray) -> np.ndarray:
+        sums, start = np.zeros((groups.max() + 1, self.shape[1])), 0
+        for values in self.blocks():
+            present, local = np.unique(groups[start : start + values.shape[0]], return_inverse=True)
+            sums[present] += (local == np.arange(len(present))[:, None]).astype(np.float32) @ values
+            start += values.shape[0]
+        return sums
+
     def blocks(self) -> Iterator[np.ndarray | sparse.csr_matrix]:
         """The values of every cell, a block at a time."""
         max_cells = SPARSE_ROWS if self.keeps_zeros else self.dense_rows

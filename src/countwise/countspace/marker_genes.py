@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from countwise.api import keys
-from countwise.api.markers import Test, marker_table, store_markers
+from countwise.api.markers import Contrast, Test, marker_table, store_markers
 from countwise.core.options import one_of
 from countwise.steps.markers import plain_markers
 
@@ -37,5 +37,5 @@ def markers(
     by_detection = one_of("method", method, "detection", "rank_sums") == "detection"
     find = partial(plain_markers, by_detection=by_detection)
     test = Test(find, {"method": method}, takes_empty_cells=True)
-    store_markers(adata, groupby, test, layer, mask_var, key_added)
+    store_markers(adata, Contrast(groupby), test, layer, mask_var, key_added)
     return marker_table(adata, key_added)

@@ -49,13 +49,15 @@ def fit_parameters(
     *,
     batch: np.ndarray,
     covariates: np.ndarray,
+    samples: np.ndarray,
     candidates: np.ndarray,
     seed: int,
 ) -> tuple[Parameters, Cells, Embedding | None]:
     """Fit a model, and select among the genes at positions `candidates`.
 
     A transformation is fitted to all genes, and those whose values vary most are selected without
-    refitting. Any other model is fitted to the genes whose shifted logs vary most.
+    refitting. Any other model is fitted to the genes whose shifted logs vary most. Either way,
+    variation between `samples` does not count.
     """
     n_genes = None if options["n_genes"] is None else whole("n_genes", options["n_genes"])
     zscore = one_of("zscore", options.get("zscore", False), True, False)
@@ -68,9 +70,9 @@ def fit_parameters(
         model = model_type.fit(counts, cells, **own)
         if not zscore and not selects:
             return Parameters(rule, model, candidates), cells, None
-        moments = model.transform(counts, cells, candidates).moments
-        chosen = _most_variable(moments, n_genes)
-        scaling = _zscores(moments, chosen) if zscore else ()
+        matrix = model.transform(counts, cells, candidates)
+        chosen = _most_variable(matrix, samples, n_genes) if selects else np.arange(len(candidates))
+        scaling = _zscores(matrix.moments, chosen) if zscore else ()
         return Parameters(rule, model, candidates[chosen], *scaling), cells, None
 
     if selects:
@@ -78,7 +80,7 @@ def fit_parameters(
         logs = Log1p().transform(
             counts, replace(cells, size_factors=depth / depth.mean()), candidates
         )
-        candidates = candidates[_most_variable(logs.moments, n_genes)]
+        candidates = candidates[_most_variable(logs, samples, n_genes)]
     counts, seen = counts.select(genes=candidates), cells.of_genes(candidates)
     if not issubclass(model_type, Embedder):
         return Parameters(rule, model_type.fit(counts, seen, **own), candidates), cells, None
@@ -98,8 +100,9 @@ def possible_components(asked: int, most: int, shape: tuple[int, int]) -> int:
     return min(asked, most)
 
 
-def _most_variable(moments: Moments, n_genes: int | None) -> np.ndarray:
-    return np.sort(np.argsort(-moments.variance, kind="stable")[:n_genes])
+def _most_variable(matrix: Transformed, samples: np.ndarray, n_genes: int | None) -> np.ndarray:
+    variance = matrix.variance_within(samples) if samples.any() else matrix.moments.variance
+    return np.sort(np.argsort(-variance, kind="stable")[:n_genes])
 
 
 def _zscores(moments: Moments, genes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -39,7 +39,7 @@ class Method:
 
     def options(self) -> dict[str, Any]:
         """The options that a user may set, with their defaults."""
-        shared: dict[str, Any] = {"size_factors": "totals", "n_genes": None}
+        shared: dict[str, Any] = {"size_factors": "totals", "n_genes": None, "sample": None}
         if issubclass(self.model, Transformation):
             shared["zscore"] = False
         if self.model.takes_batch:

@@ -15,6 +15,7 @@ from countwise.api.transform import transformed_layer
 from countwise.core.streamed import Streamed
 from countwise.io.write_h5ad import check_annotations, require_disk, write_h5ad
 from countwise.io.write_table import write_table
+from countwise.pipeline.quality import cell_columns
 from countwise.pipeline.record import timed
 from countwise.report import write_report
 
@@ -71,13 +72,13 @@ def scanpy_lines(result: AnnData, path: Path) -> str:
 def cell_table(result: AnnData) -> pd.DataFrame:
     """Every cell of the input, in its order: whether it was kept, why not, and its results."""
     set_aside = result.uns[keys.QC]["set_aside"]
-    measures = [name for name in set_aside if name not in ("position", keys.QC_REASON)]
+    measures = cell_columns(result.obs, result.uns[keys.RUN]["choices"].get("sample"))
     positions = np.delete(np.arange(result.n_obs + len(set_aside)), set_aside["position"])
     kept = result.obs[[*measures, keys.CLUSTER]].assign(kept=True, position=positions)
     if keys.UMAP in result.obsm:
         kept[["umap_1", "umap_2"]] = result.obsm[keys.UMAP]
     cells = pd.concat([kept, set_aside.assign(kept=False)]) if len(set_aside) else kept
-    cells = cells.sort_values("position").round({keys.MITO_PERCENT: 2})
+    cells = cells.sort_values("position").round({keys.MITO_PERCENT: 2, keys.DOUBLET_SCORE: 4})
     results = [name for name in kept if name not in ("kept", "position")]
     return (
         cells.reindex(columns=["kept", keys.QC_REASON, *results]).rename_axis("cell").reset_index()

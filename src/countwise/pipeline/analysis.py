@@ -4,28 +4,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
 from anndata import AnnData
 
 from countwise.api import keys
 from countwise.api.dataset import Dataset
-from countwise.api.markers import equal_depth_test, store_markers
-from countwise.api.qc import annotate_quality
+from countwise.api.markers import Contrast, equal_depth_test, store_markers
 from countwise.api.source import counts_of, labels_of
 from countwise.api.transform import transform
 from countwise.core import parallel
 from countwise.core.random import Rng, seed_of
-from countwise.errors import InputError, collecting_warnings, plural, warn
+from countwise.errors import InputError, collecting_warnings, warn
 from countwise.io.read import INPUT_KEY
 from countwise.methods.registry import DEFAULT_METHOD
 from countwise.pipeline import intake
 from countwise.pipeline.oddities import warn_of_oddities
+from countwise.pipeline.quality import control_quality, score_doublets
 from countwise.pipeline.record import Record, checksum, timed
 from countwise.pipeline.settings import Settings
 from countwise.pipeline.structure import find_structure
 
-_MIN_CELLS = 3
-_HEAVY_LOSS = 0.25
 _SAMPLE_COLUMNS = ("sample", "batch")
 
 
@@ -39,6 +36,9 @@ def run(
     n_clusters: int | None = None,
     layer: str | None = None,
     sample: str | None = None,
+    integrate: bool = False,
+    doublets: bool = True,
+    remove_doublets: bool = False,
     round_counts: bool = False,
     qc: bool = True,
     min_counts: float | None = None,
@@ -65,7 +65,12 @@ def run(
     layer
         The layer that holds the counts.
     sample
-        The column of `obs` that names the samples, for the report. By default "sample" or "batch".
+        The column of `obs` that names the samples, within which quality, doublets, genes and
+        markers are then judged. Unnamed, a column "sample" or "batch" is only shown in the report.
+    integrate
+        Cluster on an embedding that is corrected for the samples, as by `integrate`.
+    doublets, remove_doublets
+        Whether to score each cell as a doublet, and to set aside those that are called.
     round_counts
         Round fractional counts at random, for a method that needs whole ones. `X` keeps them.
     qc
@@ -101,6 +106,9 @@ def run(
         n_clusters=n_clusters,
         layer=layer,
         sample=sample,
+        integrate=integrate,
+        doublets=doublets,
+        remove_doublets=remove_doublets,
         round_counts=round_counts,
         qc=qc,
         min_counts=min_counts,
@@ -132,18 +140,25 @@ def analyse(
             place, _ = intake.locate_counts(adata, settings.layer)
         with timed(record.seconds, "qc", "Checking cells"):
             adata = _take_in(adata, place, settings, record)
-            adata = _set_aside(adata, record)
+            adata = control_quality(adata, settings, record)
             warn_of_oddities(adata, counts_of(adata, allow_fractions=True))
             if check is not None:
                 check(adata)
+        adata = score_doublets(adata, settings, record)
         find_structure(adata, settings, record)
-        with timed(record.seconds, "markers", "Finding markers"):
-            if 1 < record.choices["n_clusters"] < adata.n_obs:
-                store_markers(adata, keys.CLUSTER, equal_depth_test(settings.seed))
-            else:
-                warn("There are no clusters to compare, and so no markers.")
+        find_markers(adata, settings.seed, record)
     adata.uns[keys.RUN] = record.as_dict()
     return adata
+
+
+def find_markers(adata: AnnData, seed: int, record: Record) -> None:
+    """Of the clusters, if there are any to compare."""
+    with timed(record.seconds, "markers", "Finding markers"):
+        if 1 < record.choices["n_clusters"] < adata.n_obs:
+            contrast = Contrast(keys.CLUSTER, sample=record.analysed_by)
+            store_markers(adata, contrast, equal_depth_test(seed))
+        else:
+            warn("There are no clusters to compare, and so no markers.")
 
 
 def _take_in(adata: Dataset, place: str | None, settings: Settings, record: Record) -> Dataset:
@@ -151,6 +166,7 @@ def _take_in(adata: Dataset, place: str | None, settings: Settings, record: Reco
     source = counts_of(adata, allow_empty=True, allow_fractions=True)
     counts, origin = source.counts, dict(adata.uns.pop(INPUT_KEY, {}))
     record.notes += list(origin.pop("notes", []))
+    named = settings.sample or origin.pop("sample", None)
     record.input = origin | {
         "matrix": intake.place_name(place),
         "n_cells": counts.n_cells,
@@ -167,38 +183,20 @@ def _take_in(adata: Dataset, place: str | None, settings: Settings, record: Reco
         )
         if settings.round_counts:
             adata.round(settings.seed)
-            source = counts_of(adata, allow_empty=True)
     intake.make_names_unique(adata, record.notes)
-    sample = settings.sample or next((name for name in _SAMPLE_COLUMNS if name in adata.obs), None)
-    named = sample is not None and len(labels_of(adata, sample, "sample").categories) > 0
+    sample = named or next((name for name in _SAMPLE_COLUMNS if name in adata.obs), None)
+    n_samples = 0 if sample is None else len(labels_of(adata, sample, "sample").categories)
+    if settings.integrate and n_samples < 2:
+        raise InputError(
+            "Integration needs several samples: give several paths, or --batch COLUMN."
+        )
     renamed = intake.make_room(adata, record.notes, settings.method)
     intake.make_keys_storable(adata, record.notes)
-    if sample is not None and named:
+    if sample is not None and n_samples:
         record.choices["sample"] = intake.storable(renamed.get(sample, sample))
-    annotate_quality(adata, source, settings.thresholds, settings.mito_genes, adapt=settings.qc)
+        record.choices["by_sample"] = bool(named or settings.integrate)
+        if n_samples > 1 and record.analysed_by is None:
+            record.notes.append(
+                f"If {sample!r} names samples, --batch {sample} has the steps allow for them."
+            )
     return adata
-
-
-def _set_aside(adata: Dataset, record: Record) -> Dataset:
-    failed = (adata.obs[keys.QC_REASON] != "").to_numpy()
-    measures = [keys.TOTAL_COUNTS, keys.GENES_DETECTED, keys.MITO_PERCENT, keys.QC_REASON]
-    set_aside = adata.obs.loc[failed, [name for name in measures if name in adata.obs]]
-    set_aside = set_aside.astype({keys.QC_REASON: object}).assign(position=np.flatnonzero(failed))
-    if (n_kept := adata.n_obs - len(set_aside)) < _MIN_CELLS:
-        raise InputError(
-            f"Only {n_kept} of {plural(adata.n_obs, 'cell')} would be kept, and a run needs "
-            f"{_MIN_CELLS}. Check the input and the quality thresholds."
-        )
-    thresholds, droplets = adata.uns[keys.QC]["thresholds"], np.zeros(adata.n_obs, bool)
-    if "knee" in thresholds:
-        droplets = adata.obs[keys.TOTAL_COUNTS].to_numpy() < thresholds["knee"]
-        record.notes.append(
-            f"The matrix is unfiltered. {plural(int(droplets.sum()), 'barcode')} below the knee "
-            f"of the rank plot, at {thresholds['knee']:,.0f} counts, were taken for empty droplets."
-            " To draw the line yourself, set min_counts."
-        )
-    if (lost := failed[~droplets].mean()) > _HEAVY_LOSS:
-        warn(f"{lost:.0%} of the cells were set aside. Check the quality thresholds.")
-    adata.uns[keys.QC]["set_aside"] = set_aside
-    del adata.obs[keys.QC_REASON]
-    return adata.of_cells(~failed) if failed.any() else adata

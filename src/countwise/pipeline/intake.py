@@ -13,7 +13,7 @@ from countwise.api.source import RAW, Source, counts_of, matrix_name, places_wit
 from countwise.core.rows import Rows
 from countwise.core.validate import NotCountsError
 from countwise.errors import plural, some, warn
-from countwise.io.read import open_counts, read
+from countwise.io.read import open_counts
 
 _RESULT_KEYS = {
     "obs": [
@@ -22,16 +22,18 @@ _RESULT_KEYS = {
         keys.GENES_DETECTED,
         keys.MITO_PERCENT,
         keys.QC_REASON,
+        keys.DOUBLET_SCORE,
+        keys.DOUBLET,
     ],
     "var": [keys.SELECTED_GENES],
     "layers": [keys.PLOT_LAYER],
     # scanpy prefers "pca" and "umap" to our keys.
-    "obsm": [keys.PCA, keys.UMAP, "pca", "umap"],
+    "obsm": [keys.PCA, keys.UMAP, keys.INTEGRATED, "pca", "umap"],
     "varm": ["PCs"],
     "obsp": ["connectivities", "distances"],
     "uns": [
         *(keys.CLUSTER, keys.MARKERS, keys.NEIGHBORS, keys.QC, keys.RUN),
-        *("pca", "umap", "log1p", f"dendrogram_{keys.CLUSTER}"),
+        *("pca", "umap", "log1p", "doublets", "integrated", f"dendrogram_{keys.CLUSTER}"),
     ],
 }
 
@@ -58,9 +60,7 @@ def place_name(place: str | None) -> str:
 
 def load(path: Path, genome: str | None, transpose: bool) -> Dataset:
     """Open a file for a run."""
-    if transpose:
-        return Dataset.of(read(path, genome=genome).T)
-    adata, rows = open_counts(path, genome)
+    adata, rows = open_counts(path, genome, transpose)
     return Dataset(adata, adata.X if rows is None else rows)
 
 

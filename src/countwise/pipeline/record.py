@@ -14,6 +14,7 @@ import numpy as np
 from countwise.core import progress
 from countwise.core.cell_keys import cell_keys
 from countwise.core.counts import Counts
+from countwise.errors import InputError
 
 FORMAT_VERSION = 1
 
@@ -31,11 +32,31 @@ class Record:
     choices: dict[str, Any] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, stored: Mapping[str, Any], warnings: list[str]) -> "Record":
+        """A finished run's record, to add to. Its warnings go first in `warnings`."""
+        if stored["format_version"] > FORMAT_VERSION:
+            raise InputError("This result is from a later countwise. Upgrade to work on it.")
+        earlier = _plain(stored)
+        warnings[:0] = earlier["warnings"]
+        parts = {
+            name: earlier[name] for name in ("parameters", "notes", "input", "choices", "seconds")
+        }
+        return cls(warnings=warnings, **parts)
+
+    @property
+    def analysed_by(self) -> str | None:
+        """The column of samples, if the steps follow it. One that was only guessed is only shown."""
+        return self.choices["sample"] if self.choices.get("by_sample") else None
+
     def as_dict(self) -> dict[str, Any]:
         """Plain values that JSON and h5ad both hold."""
         versions = {name: version(name) for name in _PACKAGES}
         versions["python"] = platform.python_version()
-        return _plain({"format_version": FORMAT_VERSION, "versions": versions, **vars(self)})
+        return _plain(
+            {"format_version": FORMAT_VERSION, "versions": versions, **vars(self)}
+            | {"warnings": list(dict.fromkeys(self.warnings))}
+        )
 
 
 @contextmanager

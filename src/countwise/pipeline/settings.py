@@ -24,6 +24,9 @@ class Settings:
     n_clusters: int | None = None
     layer: str | None = None
     sample: str | None = None
+    integrate: bool = False
+    doublets: bool = True
+    remove_doublets: bool = False
     round_counts: bool = False
     qc: bool = True
     min_counts: float | None = None
@@ -53,6 +56,12 @@ class Settings:
                 raise InputError("Give a resolution or a number of clusters, not both.")
         if issubclass(method.model, Metric) and not self.umap:
             raise InputError(f"{method.name} has no embedding, so the report needs the UMAP.")
+        if self.integrate and (issubclass(method.model, Metric) or method.model.is_spectral):
+            raise InputError(
+                f"{method.name} makes its clusters itself, so it cannot be integrated."
+            )
+        if self.remove_doublets and not self.doublets:
+            raise InputError("Doublets cannot be removed without being scored.")
         if self.thresholds.given() and not self.qc:
             raise InputError("Quality thresholds were given, but quality control is off.")
 

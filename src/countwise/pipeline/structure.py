@@ -7,6 +7,7 @@ from countwise.api import keys
 from countwise.api.embed import embed
 from countwise.api.embeddings import record_of
 from countwise.api.graph import cluster, umap
+from countwise.api.integrate import integrate
 from countwise.api.neighbors import neighbors
 from countwise.errors import plural
 from countwise.methods.model import Embedder, Metric
@@ -44,6 +45,10 @@ def _graph_route(adata: AnnData, method: Method, settings: Settings, record: Rec
         _link_by_distance(adata, method, settings, record)
     else:
         _embed(adata, method, settings.n_comps, settings, record)
+        if settings.integrate:
+            with timed(record.seconds, "integrate", "Integrating"):
+                integrate(adata, record.choices["sample"], rng=settings.seed)
+            record.choices["integrated"] = True
         with timed(record.seconds, "neighbors", "Finding neighbours"):
             neighbors(adata, n_neighbors=settings.n_neighbors, rng=settings.seed)
     with timed(record.seconds, "cluster", "Clustering"):
@@ -76,7 +81,9 @@ def _spectral_route(adata: AnnData, method: Method, settings: Settings, record: 
 def _link_by_distance(adata: AnnData, method: Method, settings: Settings, record: Record) -> None:
     with timed(record.seconds, "neighbors", "Finding neighbours"):
         size, seed = settings.n_neighbors, settings.seed
-        neighbors(adata, method.name, n_neighbors=size, rng=seed, **settings.options)
+        neighbors(
+            adata, method.name, n_neighbors=size, rng=seed, **_options(method, settings, record)
+        )
     graph = adata.uns[keys.NEIGHBORS]["params"]
     record.choices["method_options"] = graph["options"]
     if settings.n_comps is not None:
@@ -89,7 +96,13 @@ def _embed(
     adata: AnnData, method: Method, n_comps: int | None, settings: Settings, record: Record
 ) -> None:
     with timed(record.seconds, "embed", "Embedding"):
-        embed(adata, method.name, n_comps=n_comps, rng=settings.seed, **settings.options)
+        embed(
+            adata,
+            method.name,
+            n_comps=n_comps,
+            rng=settings.seed,
+            **_options(method, settings, record),
+        )
     key, model = adata.uns[keys.LATEST_EMBEDDING], method.model
     facts = record_of(adata, key)
     record.choices |= {
@@ -106,6 +119,12 @@ def _embed(
         )
     if "share_kept" in facts:
         record.notes.append(_subsampling_note(dict(facts)))
+
+
+def _options(method: Method, settings: Settings, record: Record) -> dict:
+    """The method's options, with genes selected within samples."""
+    selects = method.resolve(settings.options)["n_genes"] is not None
+    return ({"sample": record.analysed_by} if selects else {}) | dict(settings.options)
 
 
 def _subsampling_note(facts: dict) -> str:

@@ -17,7 +17,7 @@ from countwise.pl.count_space import (
 )
 from countwise.pl.diagnostics import diagnostics
 from countwise.pl.markers import marker_dots
-from countwise.pl.quality import barcode_ranks, qc
+from countwise.pl.quality import barcode_ranks, doublet_scores, qc
 
 __all__ = [
     "approximation_error",
@@ -26,6 +26,7 @@ __all__ = [
     "cluster_samples",
     "count_matrix",
     "diagnostics",
+    "doublet_scores",
     "eigenvalues",
     "elbow",
     "embedding",

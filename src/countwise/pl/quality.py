@@ -80,7 +80,10 @@ def barcode_ranks(adata: AnnData, *, ax: Axes | None = None) -> Figure:
     totals = _all_cells(adata, [keys.TOTAL_COUNTS])[keys.TOTAL_COUNTS].to_numpy(np.float64)
     totals = np.sort(totals[totals > 0])[::-1]
     ranks = np.unique(np.geomspace(1, len(totals), 400).round().astype(int))
-    knee = adata.uns[keys.QC]["thresholds"].get("knee", 0)
+    record = adata.uns[keys.QC]
+    knee = record["thresholds"].get("knee", 0)
+    if np.isnan(knee):
+        knee = record["samples"]["knee"].median()
     n_cells = int((totals >= knee).sum())
     ranks = np.union1d(ranks, np.clip([n_cells, n_cells + 1], 1, len(totals)))
 
@@ -94,12 +97,38 @@ def barcode_ranks(adata: AnnData, *, ax: Axes | None = None) -> Figure:
     )
     if knee:
         ax.axhline(knee, color=colors.INK, linestyle="--", linewidth=0.9)
-        label = f"{n_cells:,} barcodes above the knee, at {knee:,.0f}"
+        label = f"{n_cells:,} barcodes above the {'median ' * ('samples' in record)}knee, at {knee:,.0f}"
         ax.text(1, knee * 0.85, label, va="top", **canvas.PLAIN)
     canvas.count_ticks(ax.xaxis, 1, len(totals))
     canvas.count_ticks(ax.yaxis, totals[-1], totals[0])
     ax.set_xlabel("Barcode rank", **canvas.PLAIN)
     ax.set_ylabel("Counts", **canvas.PLAIN)
+    return canvas.figure_of(ax)
+
+
+def doublet_scores(adata: AnnData, *, ax: Axes | None = None) -> Figure:
+    """Draw a histogram of the doublet scores, with the likely doublets in red.
+
+    Parameters
+    ----------
+    adata
+        A result of `run`, or counts annotated by `doublets`.
+    ax
+        Axes to draw in, in place of a new figure.
+    """
+    if keys.DOUBLET_SCORE not in adata.obs:
+        raise lookup.missing("doublet score", "cw.doublets(adata)")
+    singlets = adata.obs.loc[~adata.obs[keys.DOUBLET], keys.DOUBLET_SCORE]
+    removed = adata.uns.get(keys.QC, {}).get("set_aside", {}).get(keys.DOUBLET_SCORE, [])
+    scores, edges = np.append(adata.obs[keys.DOUBLET_SCORE], removed), np.linspace(0, 1, 41)
+    ax = canvas.panel(ax, 4.2, 2.4)
+    for values, color in ((scores[~np.isnan(scores)], colors.ALERT), (singlets, colors.ACCENT)):
+        ax.stairs(np.histogram(values, edges)[0], edges, baseline=0.7, fill=True, color=color)
+    ax.set_yscale("log", nonpositive="clip")
+    ax.set(xlim=(0, 1), ylim=(0.7, 1.2 * len(scores)))
+    canvas.count_ticks(ax.yaxis, 1, len(scores))
+    ax.set_xlabel("Doublet score", **canvas.PLAIN)
+    ax.set_ylabel("Cells", **canvas.PLAIN)
     return canvas.figure_of(ax)
 
 

@@ -25,6 +25,7 @@ class Cluster:
     follows_sample: bool
     main_sample: str | None
     main_sample_share: float | None
+    doublet_share: float
     markers: list[dict[str, Any]]
 
 
@@ -50,6 +51,7 @@ def describe_clusters(adata: AnnData, markers: pd.DataFrame, sample: str | None)
             follows_sample=bool(row.get("follows_sample")),
             main_sample=row.get("main_sample"),
             main_sample_share=row.get("main_sample_share"),
+            doublet_share=row.get("doublet_share", 0.0),
             markers=markers[markers["group"] == str(name)].to_dict("records"),
         )
         for name, row in cluster_summary(adata, sample=sample).iterrows()

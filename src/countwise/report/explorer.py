@@ -35,6 +35,7 @@ def explorer_data(adata: AnnData, markers: pd.DataFrame, sample: str | None) -> 
         "y": _pack(points[cells, 1], "<f4"),
         "labels": [{"name": name, "x": x, "y": y} for name, (x, y) in labels.items()],
         "depths": _pack(depths, "<f4"),
+        "doublets": _doublet_scores(adata, cells),
         "depthTicks": round_numbers(depths.min(), depths.max()),
         "annotations": [_annotation(adata, name, cells) for name in _annotations(adata, sample)],
         "sample": sample,
@@ -55,6 +56,12 @@ def _choose_cells(clusters: pd.Categorical) -> np.ndarray:
     order = np.random.default_rng(0).permutation(len(clusters))
     _, firsts = np.unique(clusters.codes[order], return_index=True)
     return np.concatenate([order[firsts], np.delete(order, firsts)])[:MAX_POINTS]
+
+
+def _doublet_scores(adata: AnnData, cells: np.ndarray) -> str | None:
+    if keys.DOUBLET_SCORE not in adata.obs:
+        return None
+    return _pack(np.round(100 * adata.obs[keys.DOUBLET_SCORE].to_numpy()[cells]), "u1")
 
 
 def _annotations(adata: AnnData, sample: str | None) -> list[str]:

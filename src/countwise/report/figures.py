@@ -21,6 +21,7 @@ from countwise.api.embeddings import record_of
 from countwise.pl import lookup
 
 _DOT_PLOT_COLUMNS = 60
+_MOST_SAMPLES_DRAWN = 60  # The table has them all.
 _PIXELS_PER_INCH = 100
 
 
@@ -51,9 +52,14 @@ def draw_figures(adata: AnnData, markers: pd.DataFrame, sample: str | None) -> d
         if not markers.empty:
             n_genes = min(5, max(1, _DOT_PLOT_COLUMNS // markers["group"].nunique()))
             figures["dots"] = pl.marker_dots(adata, n_genes=max(n_genes, markers["rank"].min()))
-        if sample is not None:
+        if keys.DOUBLET_SCORE in adata.obs:
+            figures["doublets"] = pl.doublet_scores(adata)
+        if sample is not None and adata.obs[sample].nunique() <= _MOST_SAMPLES_DRAWN:
+            figures["sample-depth"] = pl.cluster_depth(adata, groupby=sample)
             figures["samples"] = pl.cluster_samples(adata, sample)
         used = lookup.embedding_used(adata)
+        if used == keys.INTEGRATED:
+            used = record_of(adata, used)["params"]["use_rep"]
         if used == keys.PCA and used in adata.obsm:
             figures["variance"] = pl.variance(adata)
         if "eigenvalues" in record_of(adata, used):

@@ -15,6 +15,8 @@ _REFERENCES = {
     "Projection for dimension reduction. arXiv:1802.03426",
     "strata": "van Elteren (1960). On the combination of independent two-sample tests of "
     "Wilcoxon. Bulletin of the International Statistical Institute 37, 351-361",
+    "integration": "Korsunsky et al. (2019). Fast, sensitive and accurate integration of "
+    "single-cell data with Harmony. Nature Methods 16, 1289-1296",
     "fdr": "Benjamini and Hochberg (1995). Controlling the false discovery rate: a practical and "
     "powerful approach to multiple testing. Journal of the Royal Statistical Society B 57, 289-300",
 }
@@ -56,10 +58,13 @@ def describe_methods(adata: AnnData) -> Methods:
         f"Counts were analysed with countwise {record['versions']['countwise']} "
         f"(random seed {record['parameters']['seed']}).",
         *_quality_control(adata),
+        *_doublets(adata),
         f"Expression was represented by {choices['method_description']}"
         f"{cite(choices.get('method_citation'))}, and {plural(choices['n_genes_used'], 'gene')} "
         f"were {reduced}.",
     ]
+    if choices.get("integrated"):
+        sentences.append(f"These were corrected for samples{cite(_REFERENCES['integration'])}.")
     clusters = plural(choices["n_clusters"], "cluster")
     if choices["clustering"] == "leiden":
         sentences.append(
@@ -67,18 +72,32 @@ def describe_methods(adata: AnnData) -> Methods:
             f"was divided into {clusters} with the Leiden algorithm{cite(_REFERENCES['leiden'])} "
             f"at resolution {choices['resolution']:.3g}."
         )
-    else:
+    elif choices["clustering"] == "k-means":
         sentences.append(f"These were divided into {clusters} by k-means, from ten starts.")
+    sentences += filter(None, [choices.get("second_pass")])
     if keys.UMAP in adata.obsm:
         sentences.append(f"Cells were displayed with UMAP{cite(_REFERENCES['umap'])}.")
     if keys.MARKERS in adata.uns:
+        strata = "strata of sample and depth" if choices.get("by_sample") else "depth strata"
         sentences.append(
             "Each cluster was compared with all other cells by tie-corrected rank-sum tests, on "
-            f"counts subsampled to equal depth within depth strata{cite(_REFERENCES['strata'])}. "
+            f"counts subsampled to equal depth within {strata}{cite(_REFERENCES['strata'])}. "
             f"P-values were adjusted by the Benjamini-Hochberg method{cite(_REFERENCES['fdr'])}, "
             "and genes were ranked by the area under the ROC curve (AUC)."
         )
     return Methods(" ".join(sentences), references, dict(record["versions"]))
+
+
+def _doublets(adata: AnnData) -> list[str]:
+    if keys.DOUBLET_SCORE not in adata.obs:
+        return []
+    removed = adata.uns[keys.RUN]["parameters"]["remove_doublets"]
+    fate = (
+        "Those called were removed, and are not among the cells above"
+        if removed
+        else "None was removed"
+    )
+    return [f"Doublets were scored against sums of random pairs of cells of one sample. {fate}."]
 
 
 def _quality_control(adata: AnnData) -> list[str]:

@@ -7,6 +7,7 @@ import numpy as np
 from anndata import AnnData
 
 from countwise.api import keys
+from countwise.errors import plural
 
 # In the order in which quality control applies them: reason, threshold, rule, usual cause.
 _CHECKS = (
@@ -26,6 +27,7 @@ _CHECKS = (
         "More than {}% mitochondrial counts",
         "Often a damaged or dying cell",
     ),
+    ("doublet", None, "Likely doublets", "Two cells captured as one"),
 )
 
 
@@ -61,8 +63,7 @@ def describe_input(adata: AnnData) -> Overview:
     """Gather the facts for the top of the report."""
     read, qc = adata.uns[keys.RUN]["input"], adata.uns[keys.QC]
     return Overview(
-        # Windows paths split at either slash, wherever the result was made.
-        file_name=PureWindowsPath(read["path"]).name if read.get("path") else None,
+        file_name=_title(read),
         matrix=read["matrix"],
         n_read=int(read["n_cells"]),
         n_kept=adata.n_obs,
@@ -77,6 +78,13 @@ def describe_input(adata: AnnData) -> Overview:
     )
 
 
+def _title(read: dict) -> str | None:
+    if "paths" in read:
+        return plural(len(read["paths"]), "sample")
+    # Windows paths split at either slash, wherever the result was made.
+    return PureWindowsPath(read["path"]).name if read.get("path") else None
+
+
 def rules(adata: AnnData) -> dict[str, str]:
     """Each threshold that was applied, in words."""
     thresholds = adata.uns[keys.QC]["thresholds"]
@@ -89,6 +97,8 @@ def rules(adata: AnnData) -> dict[str, str]:
 
 def _format_threshold(name: str, value: float) -> str:
     """Round a threshold on counts or genes so that the rule holds of the same whole numbers."""
+    if np.isnan(value):
+        return "the sample's limit in " if name == "max_mito" else "the sample's limit of"
     if name == "max_mito":
         return f"{value:.3g}"
     return f"{np.floor(value) if name.startswith('max') else np.ceil(value):,.0f}"
@@ -99,7 +109,7 @@ def _losses(adata: AnnData, n_left: int) -> list[Loss]:
     applied = rules(adata)
     losses = []
     for reason, threshold, rule, meaning in _CHECKS:
-        if threshold is None or threshold in applied:
+        if reason == "no counts" or reason in lost or threshold in applied:
             n_lost = int(lost.get(reason, 0))
             n_left -= n_lost
             losses.append(Loss(applied[threshold] if threshold else rule, meaning, n_lost, n_left))

@@ -14,6 +14,7 @@ from countwise.report.explorer import explorer_data
 from countwise.report.figures import draw_figures
 from countwise.report.methods import describe_methods
 from countwise.report.overview import describe_input
+from countwise.report.samples import describe_samples
 
 
 def write_report(adata: AnnData, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -62,6 +63,9 @@ def render_report(adata: AnnData) -> str:
         notes=list(record["notes"]),
         overview=describe_input(adata),
         sample=sample,
+        samples=describe_samples(adata, sample),
+        by_sample=record["choices"].get("by_sample"),
+        integrated=record["choices"].get("integrated"),
         clusters=describe_clusters(adata, markers, sample),
         explorer=explorer_data(adata, markers, sample),
         figures=draw_figures(adata, markers, sample),

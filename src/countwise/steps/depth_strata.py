@@ -4,10 +4,12 @@ import numpy as np
 
 _CANDIDATES = 200
 _MIN_GAIN = 0.01
-_MAX_STRATA = 16
+MAX_STRATA = 16
 
 
-def depth_strata(depth: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def depth_strata(
+    depth: np.ndarray, groups: np.ndarray, most: int = MAX_STRATA
+) -> tuple[np.ndarray, np.ndarray]:
     """Cut the cells by depth, to be subsampled to the shallowest of their stratum.
 
     Narrow strata discard few molecules, but a group can be compared only in strata that it shares
@@ -42,7 +44,7 @@ def depth_strata(depth: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.
         return floors[start, None] * inside * (size - inside) / size
 
     cuts = np.array([0, len(floors)])
-    while len(cuts) <= _MAX_STRATA:
+    while len(cuts) <= most:
         current = information(cuts[:-1], cuts[1:])
         candidates = np.setdiff1d(np.arange(len(floors)), cuts)
         split = np.searchsorted(cuts, candidates) - 1

@@ -1,11 +1,14 @@
 """Which cells to set aside, by thresholds that follow the data."""
 
 from dataclasses import asdict, dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from countwise.errors import InputError
 from countwise.steps.droplets import knee
+
+FEWEST_CELLS = 30
 
 _MADS = 3
 _MAD_TO_SD = 1.4826
@@ -39,6 +42,18 @@ class Thresholds:
         return {name: float(value) for name, value in asdict(self).items() if value is not None}
 
 
+class Measures(NamedTuple):
+    """What is known of each cell. Without mitochondrial genes there is no percentage."""
+
+    totals: np.ndarray
+    detected: np.ndarray
+    mito_percent: np.ndarray | None
+
+    def of(self, cells: np.ndarray) -> "Measures":
+        mito_percent = None if self.mito_percent is None else self.mito_percent[cells]
+        return Measures(self.totals[cells], self.detected[cells], mito_percent)
+
+
 def adaptive_thresholds(
     totals: np.ndarray, detected: np.ndarray, mito_percent: np.ndarray | None, overrides: Thresholds
 ) -> Thresholds:
@@ -58,6 +73,17 @@ def adaptive_thresholds(
         median, spread = _median_and_spread(mito_percent[present])
         chosen["max_mito"] = round(max(median + _MADS * spread, _LEAST_MITO_PERCENT), 1)
     return Thresholds(**chosen | overrides.given())
+
+
+def thresholds_by_sample(
+    measures: Measures, samples: list[np.ndarray], overrides: Thresholds
+) -> list[Thresholds]:
+    """Each sample's own limits, or those of all cells if it has too few to judge by."""
+    pooled = adaptive_thresholds(*measures, overrides)
+    return [
+        pooled if len(cells) < FEWEST_CELLS else adaptive_thresholds(*measures.of(cells), overrides)
+        for cells in samples
+    ]
 
 
 def reasons_to_set_aside(

@@ -1,18 +1,20 @@
 """Stratified rank-sum tests of each group against the other cells, from histograms of counts."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse, special
 
 from countwise.core.block import Block
 from countwise.core.counts import Counts
+from countwise.core.groups import members
 from countwise.core.histogram import SMALL, count_histogram
 from countwise.core.jit import kernel
 
+_STRATA_AT_ONCE = 16
 
-@dataclass(frozen=True)
-class RankSums:
+
+class RankSums(NamedTuple):
     """Mann-Whitney statistics, groups x genes, summed over strata with van Elteren's weights.
 
     With one stratum, `excess` is `U - n1 n2 / 2`, `pairs` is `n1 n2`, and `variance` is the
@@ -26,7 +28,7 @@ class RankSums:
     @property
     def auc(self) -> np.ndarray:
         """The chance that a cell of the group has the higher count, with ties counting half."""
-        return 0.5 + self.excess / self.pairs[:, None]
+        return 0.5 + self.excess / np.where(self.pairs > 0, self.pairs, 1)[:, None]
 
     @property
     def z(self) -> np.ndarray:
@@ -46,13 +48,30 @@ class RankSums:
 
 
 def rank_sums(counts: Counts, groups: np.ndarray, strata: np.ndarray) -> RankSums:
-    """Rank each gene's counts within strata, in two passes and without sorting any cells."""
-    n_groups, n_strata = int(groups.max()) + 1, int(strata.max()) + 1
+    """Rank each gene's counts within strata, in two passes and without sorting any cells.
+
+    Cells in no stratum (-1) are left out. Many strata are taken a few at a time.
+    """
+    n_groups, ranked = int(groups.max()) + 1, np.flatnonzero(strata >= 0)
+    total = RankSums(*np.zeros((2, n_groups, counts.n_genes)), np.zeros(n_groups))
+    # Scaled so that the largest stratum, like a single one, has weight 1.
+    full_weight = np.bincount(strata[ranked]).max(initial=0) + 1
+    for batch in members(strata[ranked] // _STRATA_AT_ONCE) if len(ranked) else []:
+        cells = ranked[batch]
+        own = strata[cells] % _STRATA_AT_ONCE
+        part = _ranked(counts.select(cells=cells), groups[cells], n_groups, own, full_weight)
+        total = RankSums(*(np.add(*pair) for pair in zip(total, part, strict=True)))
+    return total
+
+
+def _ranked(
+    counts: Counts, groups: np.ndarray, n_groups: int, strata: np.ndarray, full_weight: int
+) -> RankSums:
+    n_strata = int(strata.max()) + 1
     tally = np.bincount(groups * n_strata + strata, minlength=n_groups * n_strata)
     inside = tally.reshape(n_groups, n_strata).astype(np.float64)
     size = inside.sum(axis=0)
-    # Scaled so that the largest stratum, like a single one, has weight 1.
-    weight = (size.max() + 1) / (size + 1)
+    weight = full_weight / (size + 1)
 
     histogram = count_histogram(counts, strata)
     zeros, gain, spread = _mid_ranks(histogram, np.repeat(size, counts.n_genes))

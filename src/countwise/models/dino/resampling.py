@@ -120,12 +120,12 @@ def _draw(
                 log_ratio = counts[own] * log_means[k] - means[k] * depth[own] - peaks[own]
                 shapes[own] = means[k] * precision + concentration * counts[own]
                 pending[left] = own
-                left += _coin(random) > exp_of(np.float32(log_ratio))
+                left += int(_coin(random) > exp_of(np.float32(log_ratio)))
         for place in range(left):
             own = pending[place]
-            for k in range(first, first + size):
-                term = log_weights[k] + counts[own] * log_means[k] - means[k] * depth[own]
-                terms[k - first] = term
+            for at in range(first, first + size):
+                term = log_weights[at] + counts[own] * log_means[at] - means[at] * depth[own]
+                terms[at - first] = term
             chosen = _choose(terms, np.int64(size), random_uniform(keys[own], -2 - MAX_COMPONENTS))
             shapes[own] = means[starts[gene] + chosen] * precision + concentration * counts[own]
 
@@ -154,13 +154,13 @@ def _coin(bits: np.uint64) -> float:
 
 
 @inline
-def _choose(logs: np.ndarray, size: int, uniform: float) -> int:
+def _choose(logs: np.ndarray, size: np.int64, uniform: float) -> int:
     """One of the first `size` positions, in proportion to `exp(logs)`, which is overwritten."""
     top, total = -np.inf, 0.0
     for k in range(size):
         top = max(top, logs[k])
     for k in range(size):
-        total += exp_of(np.float32(logs[k] - top))
+        total += float(exp_of(np.float32(logs[k] - top)))
         logs[k] = total
     chosen = 0
     for k in range(size - 1):

@@ -24,7 +24,7 @@ class Points(NamedTuple):
 
     indptr: np.ndarray
     log_depth: np.ndarray
-    count: np.ndarray
+    counts: np.ndarray
     weight: np.ndarray
 
 

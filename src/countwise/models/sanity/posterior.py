@@ -65,9 +65,9 @@ class Posterior:
 
     def at(self, points: Points, genes: slice, *, errors: bool) -> tuple[np.ndarray, np.ndarray]:
         """Each point's log fold change and, if `errors`, the variance of that."""
-        delta, noise = np.zeros((2, len(points.count)))
+        delta, noise = np.zeros((2, len(points.counts)))
         rules = self.indptr[genes.start : genes.stop + 1], self.rules
-        _average(points.indptr, points.log_depth, points.count, *rules, errors, delta, noise)
+        _average(points.indptr, points.log_depth, points.counts, *rules, errors, delta, noise)
         return delta, noise
 
     def signal_to_noise(self, counts: Counts, depths: Depths) -> np.ndarray:

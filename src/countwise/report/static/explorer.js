@@ -89,6 +89,18 @@
     };
   }
 
+  function byDoubletScore() {
+    const scores = Array.from(unpack(data.doublets), (percent) => percent / 100);
+    const colored = [...cells].sort((a, b) => scores[a] - scores[b]);
+    const ticks = [0, 0.5, 1].map((share) => [share, number(share)]);
+    return {
+      colored,
+      marker: { color: colored.map((cell) => scores[cell]), ...gradient(data.colors.expression, 0, 1) },
+      key: ["Doublet score", ramp(data.colors.expression, ticks)],
+      describe: (cell) => `doublet score: ${scores[cell].toFixed(2)}`,
+    };
+  }
+
   function byGene(gene) {
     const [detected, levels] = [unpack(gene.detected), unpack(gene.levels)];
     let next = 0;
@@ -227,6 +239,7 @@
   );
   const [clusterOption, ...otherOptions] = data.annotations.map(annotationOption);
   menu.append(clusterOption, option("depth", byDepth), ...otherOptions);
+  if (data.doublets) menu.append(option("doublet score", byDoubletScore));
   if (geneOptions.size) menu.append(element("optgroup", { label: "Marker genes" }, ...geneOptions.values()));
   menu.onchange = () => show(menu.selectedOptions[0].coloring());
 

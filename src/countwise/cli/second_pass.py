@@ -1,0 +1,145 @@
+"""`countwise recluster`, `markers` and `pseudobulk`: further work on a result."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from countwise.cli import options as shared
+from countwise.cli.terminal import working
+from countwise.errors import InputError
+
+Result = Annotated[
+    Path, Argument(metavar="RESULT", help="The folder of a run, or its result.h5ad.")
+]
+Labels = Annotated[
+    str | None,
+    Option("--labels", "--groupby", help="A column of obs, or a table of cells and their labels."),
+]
+Batch = Annotated[
+    str | None,
+    Option("--batch", help="The column of obs that names the samples.", show_default="the run's"),
+]
+
+
+def recluster(
+    result: Result,
+    output: shared.Folder,
+    resolution: Annotated[float | None, Option(help="Higher gives more clusters.")] = None,
+    n_clusters: Annotated[int | None, Option("--clusters", help="Find exactly this many.")] = None,
+    split: Annotated[
+        str | None, Option(help="Split only these clusters, separated by commas.")
+    ] = None,
+    labels: Labels = None,
+    seed: shared.Seed = 0,
+    threads: shared.Threads = None,
+    overwrite: shared.Overwrite = False,
+    quiet: shared.Quiet = False,
+    as_json: shared.AsJson = False,
+) -> None:
+    """Write a result with other clusters, or your own labels, and their markers and report."""
+    start = time.perf_counter()
+    with working(quiet=quiet, as_json=as_json):
+        from countwise.cli.summary import print_summary
+        from countwise.core import parallel
+        from countwise.io.atomic import staged
+        from countwise.outputs import run as outputs
+        from countwise.pipeline import second_pass
+
+        inputs, parts = [result, result / outputs.RESULT], shared.comma_separated(split)
+        with (
+            parallel.threads(threads),
+            staged(output, outputs.FILES, overwrite=overwrite, inputs=inputs) as scratch,
+        ):
+            adata = second_pass.recluster(
+                result,
+                resolution=resolution,
+                n_clusters=n_clusters,
+                split=parts,
+                labels=labels,
+                seed=seed,
+            )
+            outputs.write_outputs(adata, scratch)
+    print_summary(adata, output, time.perf_counter() - start, quiet=quiet, as_json=as_json)
+
+
+def markers(
+    result: Result,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="OUT.csv", help="The table to write.")
+    ],
+    labels: Labels = None,
+    groups: Annotated[str | None, Option(help="Only these groups, separated by commas.")] = None,
+    reference: Annotated[
+        str | None, Option(help="Compare with this group.", show_default="all other cells")
+    ] = None,
+    sample: Batch = None,
+    seed: shared.Seed = 0,
+    threads: shared.Threads = None,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Write every gene's marker statistics for the clusters, or for your own labels."""
+    with working():
+        from countwise.api import keys
+        from countwise.api.markers import markers as find
+        from countwise.core import parallel
+        from countwise.io.atomic import staged_file
+        from countwise.io.write_table import write_table
+        from countwise.pipeline.second_pass import labels_column, open_result
+
+        with (
+            parallel.threads(threads),
+            staged_file(
+                output, overwrite=overwrite, inputs=[result, Path(labels or result)]
+            ) as scratch,
+        ):
+            adata = open_result(result)
+            groupby, chosen = (
+                labels_column(adata, labels or keys.CLUSTER),
+                shared.comma_separated(groups),
+            )
+            table = find(
+                adata,
+                groupby,
+                groups=chosen,
+                reference=reference,
+                sample=False if sample == "none" else sample,
+                rng=seed,
+            )
+            write_table(table, scratch)
+    print(f"Wrote {output}.")
+
+
+def pseudobulk(
+    result: Result,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="OUT.h5ad|OUT.csv", help="The file to write.")
+    ],
+    labels: Labels = None,
+    sample: Batch = None,
+    min_cells: Annotated[int, Option(help="Leave out combinations with fewer cells.")] = 1,
+    overwrite: shared.Overwrite = False,
+) -> None:
+    """Add up the counts of each cluster within each sample."""
+    with working():
+        from countwise.api import keys
+        from countwise.api.pseudobulk import pseudobulk as add_up
+        from countwise.io.atomic import staged_file
+        from countwise.io.write_h5ad import write_h5ad
+        from countwise.io.write_table import write_table
+        from countwise.pipeline.second_pass import labels_column, open_result
+
+        if output.suffix not in (".h5ad", ".csv"):
+            raise InputError(f"The output must end in .h5ad or .csv, and is {output}.")
+        inputs = [result, result / "result.h5ad", Path(labels or result)]
+        with staged_file(output, overwrite=overwrite, inputs=inputs) as scratch:
+            adata = open_result(result)
+            sums = add_up(
+                adata, labels_column(adata, labels or keys.CLUSTER), sample, min_cells=min_cells
+            )
+            if output.suffix == ".h5ad":
+                write_h5ad(sums, scratch, {})
+            else:
+                write_table(sums.obs.join(sums.to_df(), lsuffix="_of_cells"), scratch)
+    print(f"Wrote {output}, with {sums.n_obs:,} rows of {sums.n_vars:,} genes.")

@@ -1,0 +1,76 @@
+"""Small tables of text that people keep in spreadsheets: sample sheets, and labels of cells."""
+
+import csv
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from countwise.errors import InputError, some
+from countwise.io.damage import reading
+from countwise.io.text import filled_lines
+
+_SEPARATORS = "\t,;|"
+_LINES_ABOVE_HEADER = 30
+
+
+def read_sheet(file: Path, key: re.Pattern[str], wanted: str) -> pd.DataFrame:
+    """The rows below the first line with a heading that matches `key`, indexed by line number.
+
+    Every value stays text, so "001" and "NA" are what they say. An empty one is missing.
+    """
+    with reading(file, failures=(OSError, csv.Error)):
+        if not file.is_file():
+            raise InputError(f"There is no file at {file}. Check the path.")
+        for rows in _readings(file):
+            for at, (_, header) in enumerate(rows[:_LINES_ABOVE_HEADER]):
+                if any(key.fullmatch(field) for field in header):
+                    return _table(file, header, rows[at + 1 :])
+    raise InputError(f"{file} has no header line with a column named {wanted}.")
+
+
+def _readings(file: Path) -> list[list[tuple[int, list[str]]]]:
+    """The numbered rows under each separator that the file may have, the most telling first."""
+    if file.suffix.lower() == ".xlsx":
+        with reading(file, failures=(Exception,)):
+            sheet = pd.read_excel(file, header=None, dtype=str, na_filter=False)
+        return [
+            [
+                (line + 1, [field.strip() for field in row])
+                for line, row in enumerate(sheet.to_numpy())
+            ]
+        ]
+    lines = list(filled_lines(file))
+    readings = []
+    for separator in _SEPARATORS:
+        reader = csv.reader(
+            (f"{line.text}\n" for line in lines), delimiter=separator, skipinitialspace=True
+        )
+        readings.append(
+            [
+                (lines[reader.line_num - 1].number, [field.strip() for field in row])
+                for row in reader
+            ]
+        )
+    return sorted(readings, key=lambda rows: -sum(len(row) > 1 for _, row in rows))
+
+
+def _table(file: Path, header: list[str], rows: list[tuple[int, list[str]]]) -> pd.DataFrame:
+    named = [name for name in header if name]
+    if repeated := [name for name in dict.fromkeys(named) if named.count(name) > 1]:
+        raise InputError(f"{file} has more than one column named {some(repeated)}.")
+    filled = {line: row for line, row in rows if any(row)}
+    for line, row in filled.items():
+        if any(row[len(header) :]):
+            raise InputError(
+                f"Line {line} of {file} has more fields than the header. Put quotes around a value "
+                "that holds the separator."
+            )
+    if not filled:
+        raise InputError(f"{file} has no rows below its header.")
+    padded = [
+        [field or None for field in [*row, *[""] * len(header)][: len(header)]]
+        for row in filled.values()
+    ]
+    table = pd.DataFrame(padded, list(filled), header, dtype=object)
+    return table.loc[:, [bool(name) for name in header]]

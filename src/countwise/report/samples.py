@@ -1,0 +1,35 @@
+"""Each sample's quality, and how well it mixes with the others."""
+
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+
+from countwise.api import keys
+from countwise.api.clusters import sample_mixing
+
+
+def describe_samples(adata: AnnData, sample: str | None) -> list[dict[str, Any]]:
+    """A row of the table for each sample that was read. What is unknown is None."""
+    if sample is None:
+        return []
+    record, by_sample = (
+        adata.uns[keys.QC],
+        adata.obs.groupby(adata.obs[sample].astype(str).to_numpy()),
+    )
+    lost = record["set_aside"][sample].dropna().astype(str).value_counts()
+    mixing = sample_mixing(adata, sample)
+    table = mixing.reindex(mixing.index.union(lost.index, sort=False)).to_frame("mixing")
+    table["n_kept"] = by_sample.size().reindex(table.index, fill_value=0)
+    table["n_read"] = table["n_kept"] + lost.reindex(table.index, fill_value=0)
+    for name, column in (
+        ("counts", keys.TOTAL_COUNTS),
+        ("genes", keys.GENES_DETECTED),
+        ("mito", keys.MITO_PERCENT),
+    ):
+        table[name] = by_sample[column].median() if column in adata.obs else np.nan
+    table["doublets"] = by_sample[keys.DOUBLET].mean() if keys.DOUBLET in adata.obs else np.nan
+    limits = record.get("samples", table[[]])
+    table = table.join(limits.reindex(columns=["min_counts", "max_mito"]))
+    table = table.astype(object).where(table.notna(), None)
+    return [{"name": name, **row} for name, row in table.to_dict("index").items()]

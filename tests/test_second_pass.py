@@ -1,0 +1,96 @@
+"""Further work on a result: other clusters, other contrasts, and pseudobulk counts."""
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+import countwise as cw
+from countwise.metrics import adjusted_rand_index
+
+from helpers import contents, countwise, dense
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    adata, path = cw.simulate.cell_types(500, 600, n_types=4), tmp_path_factory.mktemp("first")
+    adata.obs["donor"] = np.resize([*"abc"], 500)
+    adata.obs["treated"] = adata.obs["donor"] == "c"
+    adata.write_h5ad(path / "in.h5ad")
+    countwise("run", path / "in.h5ad", "-o", path / "out", "--batch", "donor", "--clusters", 4)
+    return path / "out"
+
+
+@pytest.fixture
+def result(folder):
+    return ad.read_h5ad(folder / "result.h5ad")
+
+
+def test_subclusters_part_two_merged_types(result):
+    result.obs["coarse"] = result.obs["label"].astype(str).replace({"type 2": "type 1"})
+    cw.subcluster(result, "type 1", "coarse", n_clusters=2)
+    assert list(result.obs["subcluster"].cat.categories) == [
+        "type 1.0",
+        "type 1.1",
+        "type 3",
+        "type 4",
+    ]
+    assert adjusted_rand_index(result.obs["subcluster"], result.obs["label"]) == 1
+    with pytest.raises(cw.InputError, match="no group 'type 9'"):
+        cw.subcluster(result, ["type 9"], "coarse")
+
+
+def test_some_groups_and_a_reference(result):
+    everything = cw.markers(result, "label")
+    some = cw.markers(result, "label", groups=["type 3"])
+    assert_array_equal(some["p_value"], everything.query("group == 'type 3'")["p_value"])
+    pair = cw.markers(result, "label", groups="type 3", reference="type 1")
+    assert result.uns["rank_genes_groups"]["params"]["reference"] == "type 1"
+    alone = cw.markers(result[result.obs["label"].isin(["type 1", "type 3"])].copy(), "label")
+    assert_array_equal(pair["auc"], alone.query("group == 'type 3'")["auc"])
+    assert result.var.loc[pair["gene"].iloc[-1], "marker_of"] == "type 1"
+
+
+@pytest.mark.parametrize(
+    ("flags", "names"),
+    [
+        (["--clusters", 6], [*"012345"]),
+        (["--split", "1", "--clusters", 2], ["0", "1.0", "1.1", "2", "3"]),
+        (["--labels", "label"], ["type 1", "type 2", "type 3", "type 4"]),
+    ],
+)
+def test_recluster_writes_a_whole_result_on_the_same_embedding(
+    folder, result, tmp_path, flags, names
+):
+    before = contents(folder)
+    countwise("recluster", folder, "-o", tmp_path, *flags)
+    again = ad.read_h5ad(tmp_path / "result.h5ad")
+    assert list(again.obs["cluster"].cat.categories) == names
+    assert list(again.uns["rank_genes_groups"]["names"].dtype.names) == names
+    assert_array_equal(again.obs["cluster_previous"], result.obs["cluster"])
+    assert_array_equal(again.obsm["X_umap"], result.obsm["X_umap"])
+    assert_array_equal(dense(again.layers["logp1"]), dense(result.layers["logp1"]))
+    assert len(pd.read_csv(tmp_path / "cells.csv")) == 500
+    assert contents(folder) == before
+
+
+def test_markers_for_labels_in_a_file(folder, result, tmp_path):
+    result.obs["label"][::-1].rename_axis("Barcode").to_csv(tmp_path / "labels.csv", sep=";")
+    flags = "--labels", tmp_path / "labels.csv", "--groups", "type 2", "--reference", "type 4"
+    countwise("markers", folder, "-o", tmp_path / "out.csv", *flags)
+    expected = cw.markers(result, "label", groups="type 2", reference="type 4")
+    assert list(pd.read_csv(tmp_path / "out.csv")["gene"]) == list(expected["gene"])
+
+
+def test_pseudobulk_counts_and_their_annotations(folder, result, tmp_path):
+    sums = cw.pseudobulk(result)
+    expected = (
+        result.to_df().groupby([result.obs["cluster"], result.obs["donor"]], observed=True).sum()
+    )
+    assert_array_equal(sums.X, expected)
+    assert_array_equal(sums.obs["treated"], sums.obs["donor"] == "c")
+    countwise("pseudobulk", folder, "-o", tmp_path / "sums.csv")
+    assert_array_equal(pd.read_csv(tmp_path / "sums.csv")[result.var_names], expected)
+    countwise("pseudobulk", folder, "-o", tmp_path / "sums.h5ad")
+    assert_array_equal(ad.read_h5ad(tmp_path / "sums.h5ad").X, expected)
