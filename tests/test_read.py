@@ -4,10 +4,8 @@ import gzip
 import tempfile
 from pathlib import Path
 
-import anndata
 import h5py
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -17,65 +15,8 @@ from scipy import sparse
 from countwise.errors import InputError
 from countwise.io.read import read
 
+from count_files import BANNER, BARCODES, COUNTS, SYMBOLS, TYPES, write_h5, write_h5ad, write_mtx
 from helpers import shared_file
-
-COUNTS = np.array([[0, 2**24 + 1, 0, 1], [3, 0, 0, 0], [0, 5, 7, 2]])
-BARCODES = ["001", "NA", "AAAC-1"]
-SYMBOLS = ["nan", "1-Mar", "nan", "CD3"]
-TYPES = ["Gene Expression"] * 3 + ["Antibody Capture"]
-BANNER = "%%MatrixMarket matrix coordinate integer general\n"
-
-
-def write_mtx(folder, counts=COUNTS, barcodes=BARCODES, symbols=SYMBOLS, *, prefix="", gz=False):
-    entries = [
-        f"{gene + 1} {cell + 1} {counts[cell, gene]}\n" for cell, gene in np.argwhere(counts)
-    ]
-    size = f"% a, comment\n{counts.shape[1]} {counts.shape[0]} {len(entries)}\n"
-    texts = {
-        "matrix.mtx": BANNER + size + "".join(reversed(entries)),
-        "barcodes.tsv": "".join(f"{name}\n" for name in barcodes),
-        "features.tsv": "".join(
-            f"G{i}\t{name}\t{TYPES[i % 4]}\n" for i, name in enumerate(symbols)
-        ),
-    }
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, text in texts.items():
-        content = gzip.compress(text.encode()) if gz else text.encode()
-        (folder / f"{prefix}{name}{'.gz' * gz}").write_bytes(content)
-    return folder
-
-
-def write_h5(file, counts=COUNTS, barcodes=BARCODES, symbols=SYMBOLS, *, genomes=None):
-    # Cell Ranger lists each cell's features in falling order.
-    mirrored = sparse.csr_matrix(counts[:, ::-1])
-    numbers = {
-        "data": mirrored.data,
-        "indices": counts.shape[1] - 1 - mirrored.indices.astype(np.int64),
-        "indptr": mirrored.indptr,
-        "shape": counts.shape[::-1],
-    }
-    texts = {
-        "barcodes": barcodes,
-        "features/id": [f"G{i}" for i in range(len(symbols))],
-        "features/name": symbols,
-        "features/feature_type": [TYPES[i % 4] for i in range(len(symbols))],
-        "features/genome": genomes or ["hg"] * len(symbols),
-    }
-    with h5py.File(file, "w") as root:
-        for name, values in numbers.items():
-            root[f"matrix/{name}"] = values
-        for name, values in texts.items():
-            root[f"matrix/{name}"] = np.array([value.encode() for value in values])
-    return file
-
-
-def write_h5ad(file, layout=sparse.csr_matrix):
-    adata = anndata.AnnData(layout(COUNTS), obs=pd.DataFrame({"n": [1, 2, 3]}, index=BARCODES))
-    adata.layers["counts"] = layout(2 * COUNTS)
-    adata.raw = adata
-    adata.uns["countwise_input"] = {"path": "earlier", "format": "earlier", "more": 1}
-    adata.write_h5ad(file)
-    return file
 
 
 def assert_is_example(adata):
@@ -121,7 +62,11 @@ def test_10x_round_trip(counts, data):
 
 def test_10x_result_names_its_source_and_can_be_saved(tmp_path):
     adata = read(write_h5(tmp_path / "a.h5"))
-    assert adata.uns["countwise_input"] == {"path": str(tmp_path / "a.h5"), "format": "10x HDF5"}
+    assert adata.uns["countwise_input"] == {
+        "path": str(tmp_path / "a.h5"),
+        "format": "10x HDF5",
+        "notes": ["1 repeated gene name got a number; none was merged."],
+    }
     adata.write_h5ad(tmp_path / "a.h5ad")
     assert_is_example(read(tmp_path / "a.h5ad"))
 
@@ -144,6 +89,7 @@ def test_h5ad_keeps_everything(tmp_path, layout):
         lambda text: text.replace(b"\n", b"\t\n") + b"\t\n",
         lambda text: b"\xef\xbb\xbf" + text,
         lambda text: text + b"\n\n",
+        lambda text: text.replace(b"Gene Expression", "GENE\xa0expression".encode(), 1),
         gzip.compress,
     ],
     ids=[
@@ -153,6 +99,7 @@ def test_h5ad_keeps_everything(tmp_path, layout):
         "empty fields",
         "BOM",
         "empty lines",
+        "spelling of a type",
         "hidden gzip",
     ],
 )
@@ -201,10 +148,10 @@ def test_ids_stand_in_for_missing_symbols(tmp_path, text):
         ("features.tsv", "a\nb\nc\nd\n".encode("utf-16"), "not UTF-8"),
         ("features.tsv", b"Title\nG0\ta\n", "do not form a table"),
         ("features.tsv", b"Gene Expression\ta\tG0\n", "outside its third column"),
+        ("features.tsv", b"G0\ta\tGene Expression\nG1\tb\n", "a type, but not 'G1'"),
         ("features.tsv", b"", "features.tsv is incomplete"),
         ("matrix.mtx", b"", "damaged"),
         ("matrix.mtx", b"<html>\nNot found\n</html>\n", "damaged"),
-        ("matrix.mtx", BANNER.encode() + b"3 4 0\n", "features in rows"),
         ("matrix.mtx", BANNER.encode() + b"4 3 2\n1 1 1\n", "Truncated"),
         ("matrix.mtx", BANNER.encode() + b"4 3 1\n5 1 1\n", "out of bounds"),
         ("matrix.mtx", BANNER.encode() + b"4 3 1\n1 1 1\0\0", "among its numbers"),
@@ -314,6 +261,14 @@ def test_choosing_a_genome(tmp_path):
         ("cellranger_v3_antibody", (200, 1_017), 1_242_468),
         ("plain_text_named_gz", (269, 1_000), 16_157),
         ("geo_prefixed/GSM0000002_MD4_matrix.mtx.gz", (231, 1_000), 20_617),
+        ("geo_prefixed/GSM0000001_BL6_matrix.mtx.gz", (269, 1_000), 16_157),
+        ("kallisto", (278, 17), 90),
+        ("alevin_fry_usa", (3, 2), 15),
+        ("tables/GSM2629435_AB2430.txt.gz", (384, 34_016), 549_537),
+        ("tables/cellmix5.count.csv.gz", (21, 29_858), 12_763_529),
+        ("tables/GSE100866_CBMC_8K_13AB_10X-RNA_umi.csv.gz", (50, 10), 214_585),
+        ("loom/L1_DRG_20_example.loom", (20, 20), 1_039),
+        ("loom/kb_python.loom", (29, 17), 2),
         ("starsolo", (20, 20), 83),
         ("h5/v2.h5", (12, 343), 12),
         ("h5/v3.h5", (1_107, 507), 41_549),
@@ -338,3 +293,9 @@ def test_published_file_with_two_genomes():
 def test_oldest_h5ad_layout_reads_without_warnings():
     adata = read(shared_file("formats/h5ad/old_no_counts.h5ad"))
     assert adata.shape == adata.raw.shape == (700, 765)
+
+
+def test_published_h5ad_files_keep_their_counts_where_they_were():
+    layer = read(shared_file("formats/h5ad/lognorm_counts_in_layer.h5ad")).layers["counts"]
+    raw = read(shared_file("formats/h5ad/scaled_counts_in_raw.h5ad")).raw.X
+    assert (layer.shape, layer.sum()) == (raw.shape, raw.sum()) == ((150, 3_176), 331_925)

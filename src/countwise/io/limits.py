@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import h5py
-
 from countwise.core.memory import require_memory, size_text
 from countwise.core.validate import MAX_GENES
 from countwise.errors import InputError
@@ -16,7 +14,6 @@ MAX_LINE = 2**26  # Characters: a header of two million barcodes.
 
 # Ten times what gzip can reach. Small HDF5 arrays may be left unwritten, so they are exempt.
 _MOST_COMPRESSION, _SMALL_BYTES = 10_000, 2**26
-_BYTES_PER_NAME = 64
 
 
 def check_shape(file: Path, shape: Sequence[int], n_values: int = 0) -> None:
@@ -47,23 +44,3 @@ def require_room(file: Path, n_bytes: int) -> None:
         "Use a machine with more memory, or fewer cells. `countwise run` needs least memory for "
         "an h5ad file with the counts in X, as CSR.",
     )
-
-
-def check_hdf5(file: Path, item: h5py.Group, in_blocks: tuple[str, ...] = ()) -> None:
-    """Check every array in `item`. Those at or under the paths `in_blocks` need not fit at once."""
-    sizes = []
-
-    def check(name: str, element: h5py.Group | h5py.Dataset) -> None:
-        if isinstance(element, h5py.Group):
-            if element.attrs.get("encoding-type") in ("csr_matrix", "csc_matrix"):
-                check_shape(file, [int(n) for n in element.attrs["shape"]])
-        elif isinstance(element, h5py.Dataset) and element.shape:
-            if element.ndim == 2:
-                check_shape(file, element.shape)
-            check_claim(file, repr(name), element.nbytes)
-            if name.split("/")[0] not in in_blocks:
-                is_text = element.dtype.kind in "OS"
-                sizes.append(element.nbytes + is_text * element.size * _BYTES_PER_NAME)
-
-    item.visititems(check)
-    require_room(file, sum(sizes))

@@ -12,7 +12,8 @@ from countwise.core.parallel import pieces
 from countwise.errors import some
 from countwise.io.blocks import stacked
 from countwise.io.damage import reading
-from countwise.io.limits import check_hdf5, require_room
+from countwise.io.hdf5_checks import check_hdf5
+from countwise.io.limits import require_room
 from countwise.io.notes import noted
 from countwise.io.tenx import assemble, refuse_genome
 
@@ -35,7 +36,7 @@ def read(file: Path, genome: str | None) -> AnnData:
     """Read the matrix, its layers, and the attributes that have one value a cell or gene."""
     refuse_genome(file, genome)
     with reading(file), h5py.File(file) as root:
-        check_hdf5(file, root, in_blocks=("matrix", "layers"))
+        check_hdf5(file, in_blocks=("matrix", "layers"))
         n_genes, n_cells = shape = root["matrix"].shape
         if 0 in shape:
             raise ValueError(f"its matrix has shape {shape}")

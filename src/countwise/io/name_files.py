@@ -85,5 +85,11 @@ def read_features(file: Path) -> pd.DataFrame:
         )
     features = pd.DataFrame({"gene_ids": table[0], "symbol": table[1]})
     if 2 in table and (table[2] != "").any():
-        features[feature_kinds(table[2])] = table[2]
+        kinds = table[2].mask(table[2].str.fullmatch(r"(?i)gene\W+expression"), GENE_TYPE)
+        if feature_kinds(kinds) == "feature_types" and (kinds == "").any():
+            raise InputError(
+                f"{file} gives some features a type, but not {table[0][kinds == ''].iloc[0]!r}. "
+                "Fill in its third column, and check that the file is whole."
+            )
+        features[feature_kinds(kinds)] = kinds
     return features

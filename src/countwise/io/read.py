@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import h5py
 from anndata import AnnData
 from scipy import sparse
 
@@ -13,7 +12,7 @@ from countwise.core.rows import Rows
 from countwise.errors import InputError
 from countwise.io import alevin, folders, h5ad, kallisto, loom, table, tenx_h5, tenx_mtx
 from countwise.io.damage import reading
-from countwise.io.limits import check_hdf5
+from countwise.io.hdf5_checks import check_hdf5
 from countwise.io.notes import INPUT_KEY, noted
 
 __all__ = ["FORMATS", "INPUT_KEY", "data_sets_in", "open_counts", "read"]
@@ -105,8 +104,8 @@ def data_sets_in(folder: str | os.PathLike[str]) -> list[Path]:
 
 
 def _check_h5ad(file: Path, in_blocks: tuple[str, ...] = ()) -> None:
-    with reading(file), h5py.File(file) as root:
-        check_hdf5(file, root, in_blocks)
+    with reading(file):
+        check_hdf5(file, in_blocks=in_blocks)
 
 
 def _turned(adata: AnnData) -> AnnData:

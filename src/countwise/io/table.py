@@ -26,6 +26,8 @@ _HEAD_LINES, _HEAD_CHARACTERS, _FEWEST_HEAD_LINES = 60, 1 << 20, 8
 _BYTES_PER_LABEL = 100
 # A spreadsheet's totals, and HTSeq's counts of the reads that it gave to no gene.
 _SUMMARY_ROW = r"(?i)(grand )?totals?:?|sum|__[a-z_]+"
+_DECIMALS = re.compile(r'\.\d+(?=["\s,;|]|$)')
+_WHOLE_PART = re.compile(r'["\s,;|]-?(\d+)$')
 _SYMBOL_HEADING = re.compile(r"(?i).*symbol.*|(external.)?(gene|feature).?(short.)?names?")
 _ID_HEADING = re.compile(r"(?i)((gene|feature|entrez|ensembl).?)*ids?|entrez.*")
 _TYPE_HEADING = re.compile(r"(?i)feature.?types?")
@@ -43,12 +45,14 @@ def read(file: Path, genome: str | None) -> AnnData:
         head = _head(lines)
         layout = find_layout(file, head)
         body = (line for line in chain(head, lines) if line.number > layout.header_line)
-        counts, labels = _contents(file, layout, body)
+        counts, labels = _contents(file, layout, _without_thousands_points(file, body))
         notes = []
         if above := [line.text[:60] for line in head if line.number < layout.header_line]:
             notes.append(f"The text above the table's header was left out: {some(above, 2)}.")
         header = np.array(layout.header, object)
         labels = _useful_labels(labels, header[layout.is_label].tolist())
+        if (labels.iloc[:, 0] == "").all():
+            raise InputError(f"The rows of {file} have no names. Put them in its first column.")
         _refuse_long_form(file, counts, labels)
         is_summary = labels.iloc[:, 0].str.fullmatch(_SUMMARY_ROW)
         if is_summary.any():
@@ -67,6 +71,27 @@ def _head(lines: Iterator[Line]) -> list[Line]:
         if len(head) >= (_FEWEST_HEAD_LINES if size > _HEAD_CHARACTERS else _HEAD_LINES):
             break
     return head
+
+
+def _without_thousands_points(file: Path, lines: Iterator[Line]) -> Iterator[Line]:
+    """The same lines, refused at their end if every point in a number could mark thousands."""
+    suspect = ""
+    for line in lines:
+        yield line
+        for decimals in _DECIMALS.finditer(line.text):
+            if whole := _WHOLE_PART.search(
+                line.text, max(decimals.start() - 20, 0), decimals.start()
+            ):
+                number = whole[1] + decimals[0]
+                if not re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", number):
+                    yield from lines
+                    return
+                suspect = suspect or f"Line {line.number:,} of {file} has {number!r}"
+    if suspect:
+        raise InputError(
+            f"{suspect}, and every point in the table's numbers could mark thousands. Save it with "
+            "no thousands separator or, if these are fractions, with four decimals."
+        )
 
 
 def _contents(

@@ -12,7 +12,8 @@ from scipy import sparse
 
 from countwise.errors import InputError, plural, some
 from countwise.io.damage import check_compressed, reading
-from countwise.io.limits import check_hdf5, check_shape
+from countwise.io.hdf5_checks import check_hdf5
+from countwise.io.limits import check_shape
 from countwise.io.notes import noted
 from countwise.io.tenx import assemble
 
@@ -62,7 +63,7 @@ def read(file: Path, genome: str | None) -> AnnData:
 
 
 def _check_size(file: Path, group: h5py.Group) -> None:
-    check_hdf5(file, group)
+    check_hdf5(file, group.name)
     check_shape(file, group["shape"][:].tolist(), group["data"].size)
 
 

@@ -1,0 +1,76 @@
+"""A look through an HDF5 file for what would exhaust memory or hang the HDF5 library."""
+
+import io
+import struct
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from countwise.io.limits import check_claim, check_shape, require_room
+
+_BYTES_PER_NAME = 64
+_HEAP_SIGNATURE = b"GCOL\x01"
+# A heap and each object in it start with 16 bytes that end in their size.
+_HEAP_HEADER, _OBJECT_HEADER = struct.Struct("<8xQ"), struct.Struct("<H6xQ")
+
+
+def check_hdf5(file: Path, group: str = "/", in_blocks: tuple[str, ...] = ()) -> None:
+    """Check all in `group`. Arrays at or under the names `in_blocks` need not fit in memory."""
+    sizes, texts = [], []
+
+    def check(name: str, element: Any) -> None:
+        for key in element.attrs:
+            if element.attrs.get_id(key).dtype.hasobject:
+                element.attrs[key]
+        if isinstance(element, h5py.Group):
+            if str(element.attrs.get("encoding-type")) in ("csr_matrix", "csc_matrix"):
+                check_shape(file, [int(n) for n in element.attrs["shape"]])
+        elif isinstance(element, h5py.Dataset) and element.shape is not None:
+            if element.ndim == 2:
+                check_shape(file, element.shape)
+            check_claim(file, repr(name), element.nbytes)
+            if element.dtype.hasobject:
+                texts.append(element)
+            if name.split("/")[0] not in in_blocks:
+                is_text = element.dtype.kind in "OS"
+                sizes.append(element.nbytes + is_text * element.size * _BYTES_PER_NAME)
+
+    with _HeapCheckingFile(file) as stream, h5py.File(stream) as root:
+        check(group, root[group])
+        root[group].visititems(check)
+        require_room(file, sum(sizes))
+        for element in texts:
+            element[()]
+
+
+class _HeapCheckingFile(io.FileIO):
+    """Checks each heap of strings as HDF5 fetches it.
+
+    HDF5 steps through a heap by the sizes of its objects, and on a size of zero it loops for ever,
+    deaf to Ctrl-C. Reading every string once through this file finds that first.
+    """
+
+    def readinto(self, buffer: Any) -> int:
+        start = self.tell()
+        n_read = super().readinto(buffer) or 0
+        if bytes(memoryview(buffer)[: len(_HEAP_SIGNATURE)]) == _HEAP_SIGNATURE:
+            self._check_heap(start)
+            self.seek(start + n_read)
+        return n_read
+
+    def _check_heap(self, start: int) -> None:
+        end = self.seek(0, io.SEEK_END)
+        self.seek(start)
+        (size,) = _HEAP_HEADER.unpack(self.read(_HEAP_HEADER.size).ljust(_HEAP_HEADER.size))
+        if start + size > end:
+            raise ValueError("its strings run past its end")
+        self.seek(start)
+        heap, at = self.read(size), _HEAP_HEADER.size
+        while at + _OBJECT_HEADER.size <= len(heap):
+            index, length = _OBJECT_HEADER.unpack_from(heap, at)
+            # Object 0 is the free space, whose size includes its header. Others are padded to 8.
+            step = _OBJECT_HEADER.size + -(-length // 8) * 8 if index else length
+            if not 0 < step <= size - at:
+                raise ValueError("the sizes of its strings do not add up")
+            at += step
