@@ -7,10 +7,11 @@ import tracemalloc
 import h5py
 import numpy as np
 import pytest
+from anndata import AnnData
 
 from countwise.core import memory
 from countwise.errors import InputError
-from countwise.io import text
+from countwise.io import limits, text
 from countwise.io.read import open_counts, read
 
 from count_files import (
@@ -82,6 +83,15 @@ def test_hdf5_claims(tmp_path, name, array, shape, message):
     assert_refused_in_little_memory(file, message)
 
 
+def test_the_limit_on_genes_applies_to_counts_and_not_to_graphs(tmp_path, monkeypatch):
+    adata = read(write_h5ad(file := tmp_path / "a.h5ad"))
+    monkeypatch.setattr(limits, "MAX_GENES", 2)
+    assert_refused_in_little_memory(file, "limits are")
+    adata = AnnData(adata.X[:, :2], obsp={"graph": adata.X[:, :3]})
+    adata.write_h5ad(file)
+    assert read(file).obsp["graph"].shape == (3, 3)
+
+
 def test_an_endless_line_is_not_read_to_its_end(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "MAX_LINE", 10_000)
     (tmp_path / "a.csv.gz").write_bytes(gzip.compress(b"gene,a\n" + b"1," * 15_000_000, 1))
@@ -110,6 +120,16 @@ def test_a_heap_of_strings_on_which_hdf5_would_hang_is_refused(tmp_path):
     content[first_object : first_object + 16] = bytes(16)
     file.write_bytes(content)
     with pytest.raises(InputError, match="sizes of its strings"):
+        read(file)
+
+
+def test_a_type_of_string_on_which_hdf5_would_crash_is_refused(tmp_path):
+    content = write_h5ad(file := tmp_path / "a.h5ad").read_bytes()
+    utf8_string = b"\x19\x01\x01\x00\x10\x00\x00\x00"
+    if utf8_string not in content:
+        pytest.skip("this HDF5 encodes its strings another way")
+    file.write_bytes(content.replace(utf8_string, b"\x19\x09" + utf8_string[2:], 1))
+    with pytest.raises(InputError, match="unknown type"):
         read(file)
 
 

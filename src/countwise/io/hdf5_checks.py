@@ -1,6 +1,7 @@
-"""A look through an HDF5 file for what would exhaust memory or hang the HDF5 library."""
+"""A look through an HDF5 file for what would exhaust memory or hang or crash the library."""
 
 import io
+import re
 import struct
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import h5py
 from countwise.io.limits import check_claim, check_shape, require_room
 
 _BYTES_PER_NAME = 64
+_COUNT_MATRIX = re.compile(r"(raw/)?X|layers/.*")
 _HEAP_SIGNATURE = b"GCOL\x01"
 # A heap and each object in it start with 16 bytes that end in their size.
 _HEAP_HEADER, _OBJECT_HEADER = struct.Struct("<8xQ"), struct.Struct("<H6xQ")
@@ -21,16 +23,17 @@ def check_hdf5(file: Path, group: str = "/", in_blocks: tuple[str, ...] = ()) ->
 
     def check(name: str, element: Any) -> None:
         for key in element.attrs:
-            if element.attrs.get_id(key).dtype.hasobject:
+            if _is_in_heap(element.attrs.get_id(key)):
                 element.attrs[key]
         if isinstance(element, h5py.Group):
-            if str(element.attrs.get("encoding-type")) in ("csr_matrix", "csc_matrix"):
+            # Graphs of cells x cells are not held to the limit on genes.
+            if _COUNT_MATRIX.fullmatch(name) and "shape" in element.attrs:
                 check_shape(file, [int(n) for n in element.attrs["shape"]])
         elif isinstance(element, h5py.Dataset) and element.shape is not None:
             if element.ndim == 2:
                 check_shape(file, element.shape)
             check_claim(file, repr(name), element.nbytes)
-            if element.dtype.hasobject:
+            if _is_in_heap(element.id):
                 texts.append(element)
             if name.split("/")[0] not in in_blocks:
                 is_text = element.dtype.kind in "OS"
@@ -42,6 +45,15 @@ def check_hdf5(file: Path, group: str = "/", in_blocks: tuple[str, ...] = ()) ->
         require_room(file, sum(sizes))
         for element in texts:
             element[()]
+
+
+def _is_in_heap(stored: Any) -> bool:
+    """Whether the values of an attribute or array vary in length."""
+    kind = stored.get_type()
+    # These bits say sequence (0) or string (1). HDF5 opens any other kind, and crashes on reading.
+    if kind.get_class() == h5py.h5t.VLEN and kind.encode()[3] & 0x0F > 1:
+        raise ValueError("it has strings of an unknown type")
+    return stored.dtype.hasobject
 
 
 class _HeapCheckingFile(io.FileIO):
