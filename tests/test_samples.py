@@ -26,8 +26,7 @@ def study(n_cells=600, effect=1.0):
         np.exp(-effect * rng.exponential(1, 600)) * (np.arange(600) < 595)
         + (np.arange(600) >= 595) * 0.4,
     )
-    study = ad.AnnData(counts, adata.obs.assign(donor=np.where(second, "b", "a")), adata.var)
-    return study
+    return ad.AnnData(counts, adata.obs.assign(donor=np.where(second, "b", "a")), adata.var)
 
 
 @pytest.fixture

@@ -19,9 +19,9 @@ from countwise.benchmarking.plan import Plan
 from countwise.benchmarking.results import MAIN, CellDetail, Choice
 from countwise.benchmarking.store import Store
 from countwise.errors import collecting_warnings
-from countwise.methods.registry import CONTROL, COUNT_SPACE, USER, get_method
+from countwise.methods.registry import CONTROL, COUNT_SPACE, OWN, USER, get_method
 
-_UNPUBLISHED = (COUNT_SPACE, USER)
+_UNPUBLISHED = (COUNT_SPACE, OWN, USER)
 WITHOUT_VOTE = (CONTROL, *_UNPUBLISHED)
 """The families that have no say in which neighbours are reliable."""
 

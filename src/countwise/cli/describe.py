@@ -46,5 +46,5 @@ def methods(as_json: shared.AsJson = False) -> None:
         table.add_column(column, no_wrap=column in ("name", "family"), overflow="fold")
     for row in rows:
         # The journal is left to --json, so that a row fits a terminal.
-        table.add_row(*(row | {"citation": row["citation"].partition(")")[0] + ")"}).values())
+        table.add_row(*(row | {"citation": "".join(row["citation"].partition(")")[:2])}).values())
     Console().print(table)

@@ -38,7 +38,8 @@ def print_summary(
 
 def _read(source: dict[str, Any]) -> str:
     read = f"{plural(source['n_cells'], 'cell')} and {plural(source['n_genes'], 'gene')}"
-    read += f", from {plural(len(source['paths']), 'sample') if 'paths' in source else source['matrix']}"
+    origin = plural(len(source["paths"]), "sample") if "paths" in source else source["matrix"]
+    read += f", from {origin}"
     if source["n_other_features"]:
         read += f"; {plural(source['n_other_features'], 'other feature')} left out"
     return read

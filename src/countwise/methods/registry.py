@@ -8,6 +8,7 @@ from typing import Any
 
 from countwise.errors import InputError
 from countwise.methods import countland, delta, factor_models, residuals, sanity
+from countwise.methods.centred_log import CentredLog1p
 from countwise.methods.dino import Dino
 from countwise.methods.model import Model, Transformation
 from countwise.methods.normalisr import Normalisr
@@ -76,7 +77,7 @@ def _variants(base: Method) -> list[Method]:
 
 
 _NO_SIZE_FACTORS = {"size_factors": 1.0}
-COUNT_SPACE, USER = "count space", "user"
+COUNT_SPACE, OWN, USER = "count space", "countwise", "user"
 _count_space = partial(
     Method, family=COUNT_SPACE, citation="Church et al. (2022), bioRxiv", fixed=_NO_SIZE_FACTORS
 )
@@ -114,6 +115,13 @@ METHODS: dict[str, Method] = {
             delta.SizeNormedLog1p,
             "the shifted logarithm, rescaled to equal sums",
             "Booeshaghi et al. (2022), bioRxiv",
+        ),
+        Method(
+            "logp1_centred",
+            OWN,
+            CentredLog1p,
+            "the shifted logarithm, less its expectation at each cell's depth",
+            citation="",
         ),
         Method("pearson", _RESIDUALS, residuals.Residuals, "unclipped Pearson residuals"),
         *_variants(

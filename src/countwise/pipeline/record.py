@@ -46,7 +46,7 @@ class Record:
 
     @property
     def analysed_by(self) -> str | None:
-        """The column of samples, if the steps follow it. One that was only guessed is only shown."""
+        """The column of samples, if the steps follow it. One that was guessed is only shown."""
         return self.choices["sample"] if self.choices.get("by_sample") else None
 
     def as_dict(self) -> dict[str, Any]:

@@ -97,7 +97,8 @@ def barcode_ranks(adata: AnnData, *, ax: Axes | None = None) -> Figure:
     )
     if knee:
         ax.axhline(knee, color=colors.INK, linestyle="--", linewidth=0.9)
-        label = f"{n_cells:,} barcodes above the {'median ' * ('samples' in record)}knee, at {knee:,.0f}"
+        which = "median knee" if "samples" in record else "knee"
+        label = f"{n_cells:,} barcodes above the {which}, at {knee:,.0f}"
         ax.text(1, knee * 0.85, label, va="top", **canvas.PLAIN)
     canvas.count_ticks(ax.xaxis, 1, len(totals))
     canvas.count_ticks(ax.yaxis, totals[-1], totals[0])
