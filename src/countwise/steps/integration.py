@@ -1,0 +1,237 @@
+"""Harmony (Korsunsky et al. 2019): remove the differences between samples from an embedding.
+
+Cells are softly clustered by direction, with a penalty on clusters that one sample dominates.
+Within each cluster, a ridge regression finds each sample's offset, and each cell loses its
+clusters' offsets. The two steps alternate. A cell is in one sample, so the regression has a closed
+form, and no samples x samples matrix is needed.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from countwise.core.jit import fast_kernel
+from countwise.core.parallel import for_each, ordered_map, pieces, serial_blas
+from countwise.core.progress import announce
+from countwise.errors import warn
+
+DIVERSITY = 2.0
+MAX_DIVERSITY = 10.0
+MAX_ROUNDS = 10
+
+_CELLS_PER_CLUSTER = 30
+_MAX_CLUSTERS = 100
+_BANDWIDTH = 0.1
+# The ridge penalty, as a share of the cells that a sample would have in a well-mixed cluster.
+_RIDGE = 0.2
+_SWEEPS = 2
+_BLOCKS = 20
+_TOLERANCE = 0.05
+
+_TRAINING_CELLS = 10_000
+_KMEANS_ROUNDS = 10
+_PIECE = 1024
+_TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class Integration:
+    """Corrected points, and how they were reached.
+
+    Attributes
+    ----------
+    points
+        Cells x dimensions, in the units of the input; float32 unless that needs float64.
+    clusters, rounds
+        The numbers of soft clusters and of corrections; both 0 if there was nothing to correct.
+    """
+
+    points: np.ndarray
+    clusters: int
+    rounds: int
+
+
+@serial_blas()
+def harmony(
+    points: np.ndarray,
+    samples: np.ndarray,
+    *,
+    diversity: float = DIVERSITY,
+    n_clusters: int | None = None,
+    max_rounds: int = MAX_ROUNDS,
+    seed: int = 0,
+) -> Integration:
+    """Move the cells of each sample towards like cells of the others.
+
+    Parameters
+    ----------
+    points
+        Cells x dimensions, finite.
+    samples
+        A code for each cell's sample.
+    diversity, n_clusters, max_rounds
+        As for `countwise.integrate`.
+    seed
+        Seeds the first clusters and the order in which cells are reassigned.
+    """
+    if np.shape(samples) != (len(points),):
+        raise ValueError(f"There are {np.size(samples)} sample codes for {len(points)} points.")
+    result = np.array(points, np.result_type(points, np.float32))
+    _, codes, sizes = np.unique(samples, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        warn("All cells are from one sample, so there is nothing to integrate.")
+        return Integration(result, 0, 0)
+    if not (scale := float(np.ptp(result, axis=0).max())):
+        return Integration(result, 0, 0)
+
+    order = np.argsort(codes, kind="stable")
+    original = result[order]
+    original -= result.mean(axis=0, dtype=np.float64)
+    original /= scale
+    original = original.astype(np.float32, copy=False)
+    corrected = original.copy()
+
+    rng = np.random.default_rng(seed)
+    count = n_clusters or min(max(round(len(points) / _CELLS_PER_CLUSTER), 1), _MAX_CLUSTERS)
+    centres = _first_centres(original, count, rng)
+    clusters = _SoftClusters(codes[order], sizes, len(centres), diversity)
+    rounds = 0
+    while rounds < max_rounds:
+        announce("Integrating samples", rounds, max_rounds)
+        clusters.assign(corrected, centres, rng)
+        means, offsets = clusters.regress(original)
+        moved = clusters.correct(original, offsets, corrected)
+        centres = _directions(means)
+        rounds += 1
+        if moved < _TOLERANCE:
+            break
+
+    corrected -= original
+    for rows in pieces(len(order), _PIECE):
+        result[order[rows]] += scale * corrected[rows].astype(result.dtype)
+    return Integration(result, len(centres), rounds)
+
+
+def _directions(points: np.ndarray) -> np.ndarray:
+    lengths = np.sqrt(np.einsum("ij,ij->i", points, points))
+    return (points / np.maximum(lengths, _TINY)[:, None]).astype(np.float32, copy=False)
+
+
+def _first_centres(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Spherical k-means of a sample, from k-means++ seeds so that rare types get a centre."""
+    sample = _directions(points[rng.permutation(len(points))[:_TRAINING_CELLS]])
+    seeds = [0]
+    gaps = np.full(len(sample), np.inf)
+    while len(seeds) < min(count, len(sample)):
+        gaps = np.minimum(gaps, np.maximum(1 - sample @ sample[seeds[-1]], _TINY))
+        seeds.append(int(rng.choice(len(sample), p=gaps / gaps.sum())))
+    centres = sample[seeds]
+    for _ in range(_KMEANS_ROUNDS):
+        _, nearest = np.unique((sample @ centres.T).argmax(axis=1), return_inverse=True)
+        members = sparse.csc_matrix(
+            (np.ones(len(sample), np.float32), nearest, np.arange(len(sample) + 1))
+        )
+        centres = _directions(members @ sample)
+    return centres
+
+
+class _SoftClusters:
+    """Each cell's shares in the clusters, for cells that are sorted by sample."""
+
+    def __init__(self, codes: np.ndarray, sizes: np.ndarray, count: int, diversity: float) -> None:
+        self.codes = codes
+        self.diversity = diversity
+        self.proportions = (sizes / len(codes))[:, None]
+        self.shares = np.zeros((len(codes), count), np.float32)
+        self.observed = np.zeros((len(sizes), count))
+        self.runs = [
+            (sample, slice(start + rows.start, start + rows.stop))
+            for sample, start in enumerate(np.cumsum(sizes) - sizes)
+            for rows in pieces(sizes[sample], _PIECE)
+        ]
+
+    def assign(self, points: np.ndarray, centres: np.ndarray, rng: np.random.Generator) -> None:
+        """Share the cells out by distance, then a block at a time under the diversity penalty."""
+        sharpened = np.ascontiguousarray(centres.T) * np.float32(2 / _BANDWIDTH)
+        affinities = np.empty_like(self.shares)
+
+        def measure(rows: slice) -> None:
+            # Cosines keep the exponent within 20 of zero, which float32 holds.
+            np.exp(_directions(points[rows]) @ sharpened, out=affinities[rows])
+
+        for_each(measure, pieces(len(points), _PIECE))
+        self._reassign(np.arange(len(points)), affinities, 0)
+        for _ in range(_SWEEPS):
+            block_of = rng.permutation(len(points)) % _BLOCKS
+            for block in range(_BLOCKS):
+                self._reassign(np.flatnonzero(block_of == block), affinities, self.diversity)
+
+    def _reassign(self, cells: np.ndarray, affinities: np.ndarray, diversity: float) -> None:
+        _withdraw(cells, self.codes, self.shares, self.observed)
+        expected = self._expected()
+        balance = ((2 * expected + 1) / (self.observed + expected + 1)).astype(np.float32)
+        _share_out(cells, self.codes, affinities, balance**diversity, self.shares, self.observed)
+
+    def _expected(self) -> np.ndarray:
+        """Samples x clusters: the cells in each, were all clusters evenly mixed."""
+        return self.proportions * self.observed.sum(axis=0)
+
+    def regress(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each cluster's intercept, and samples x clusters x dimensions of offsets from it."""
+        sums = np.zeros((*self.observed.shape, points.shape[1]), np.float32)
+        parts = ordered_map(lambda run: self.shares[run[1]].T @ points[run[1]], self.runs)
+        for (sample, _), part in zip(self.runs, parts, strict=True):
+            sums[sample] += part
+        ridge = _RIDGE * self._expected() + _TINY
+        # Putting the offsets' equations into the intercept's leaves a weighted mean of samples.
+        weights = ridge / (self.observed + ridge)
+        totals = np.maximum((weights * self.observed).sum(axis=0), _TINY)
+        means = np.einsum("sk,skd->kd", (weights / totals).astype(np.float32), sums)
+        sums -= self.observed.astype(np.float32)[:, :, None] * means
+        sums /= (self.observed + ridge).astype(np.float32)[:, :, None]
+        return means, sums
+
+    def correct(self, points: np.ndarray, offsets: np.ndarray, corrected: np.ndarray) -> float:
+        """Overwrite `corrected`, and return how far it moved as a share of its size."""
+
+        def move(run: tuple[int, slice]) -> np.ndarray:
+            sample, rows = run
+            new = points[rows] - self.shares[rows] @ offsets[sample]
+            step = new - corrected[rows]
+            corrected[rows] = new
+            return np.array([np.vdot(step, step), np.vdot(new, new)], np.float64)
+
+        moved, size = np.sum(list(ordered_map(move, self.runs)), axis=0)
+        return float(np.sqrt(moved / max(size, _TINY)))
+
+
+@fast_kernel
+def _withdraw(
+    cells: np.ndarray, codes: np.ndarray, shares: np.ndarray, observed: np.ndarray
+) -> None:
+    for cell in cells:
+        own, counted = shares[cell], observed[codes[cell]]
+        for cluster in range(len(own)):
+            counted[cluster] = max(counted[cluster] - own[cluster], 0.0)
+
+
+@fast_kernel
+def _share_out(
+    cells: np.ndarray,
+    codes: np.ndarray,
+    affinities: np.ndarray,
+    penalties: np.ndarray,
+    shares: np.ndarray,
+    observed: np.ndarray,
+) -> None:
+    for cell in cells:
+        own, affinity = shares[cell], affinities[cell]
+        penalty, counted = penalties[codes[cell]], observed[codes[cell]]
+        total = np.float32(0)
+        for cluster in range(len(own)):
+            own[cluster] = affinity[cluster] * penalty[cluster]
+            total += own[cluster]
+        for cluster in range(len(own)):
+            own[cluster] /= total
+            counted[cluster] += own[cluster]
