@@ -8,10 +8,10 @@ from countwise.api.source import labels_of
 from countwise.core.options import storage_key, whole, within
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError, some
-from countwise.steps.integration import DIVERSITY, MAX_DIVERSITY, MAX_ROUNDS, harmony
+from countwise.steps.integration import DIVERSITY, MAX_DIVERSITY, MAX_ROUNDS, shifted_harmony
 
 _NAMES = "X_integrated", "integrated"
-_METHOD = "harmony"
+_METHOD = "shifted_harmony"
 
 
 def integrate(
@@ -27,7 +27,7 @@ def integrate(
     rng: Rng = 0,
     copy: bool = False,
 ) -> AnnData | None:
-    """Correct an embedding for the differences between samples, by Harmony.
+    """Correct an embedding for the differences between samples, by a variant of Harmony.
 
     Writes ``obsm["X_integrated"]`` and ``uns["integrated"]``, and `neighbors` then uses that
     embedding. The counts and the uncorrected embedding stay as they are. Any difference between
@@ -86,7 +86,7 @@ def integrate(
         raise InputError(
             f"The result would replace obsm[{use_rep!r}] or its record. Choose another key_added."
         )
-    found = harmony(
+    found = shifted_harmony(
         points,
         samples.codes,
         diversity=diversity,

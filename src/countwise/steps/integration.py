@@ -1,9 +1,12 @@
-"""Harmony (Korsunsky et al. 2019): remove the differences between samples from an embedding.
+"""Remove the differences between samples from an embedding, by a variant of Harmony.
 
-Cells are softly clustered by direction, with a penalty on clusters that one sample dominates.
-Within each cluster, a ridge regression finds each sample's offset, and each cell loses its
-clusters' offsets. The two steps alternate. A cell is in one sample, so the regression has a closed
-form, and no samples x samples matrix is needed.
+As in Korsunsky et al. (2019), cells are softly clustered by direction, with a penalty on clusters
+that one sample dominates. A ridge regression finds each sample's offset in each cluster, and each
+cell loses its clusters' offsets. The two steps alternate.
+
+Here the offsets are shrunk towards a shift of the whole sample, not towards zero. That allows a
+much stronger ridge, so a type that only one sample has moves with its sample, and is not drawn to
+the nearest cells of the others.
 """
 
 from dataclasses import dataclass
@@ -16,15 +19,18 @@ from countwise.core.parallel import for_each, ordered_map, pieces, serial_blas
 from countwise.core.progress import announce
 from countwise.errors import warn
 
-DIVERSITY = 2.0
+DIVERSITY = 1.0
 MAX_DIVERSITY = 10.0
 MAX_ROUNDS = 10
 
 _CELLS_PER_CLUSTER = 30
 _MAX_CLUSTERS = 100
 _BANDWIDTH = 0.1
-# The ridge penalty, as a share of the cells that a sample would have in a well-mixed cluster.
-_RIDGE = 0.2
+# The ridge penalty, as a multiple of the cells that a sample would have in a well-mixed cluster.
+_RIDGE = 3.0
+# Keeps the few cells of a small sample from being taken for their clusters' centres.
+_LEAST_RIDGE = 1.0
+_BACKFITS = 10
 _SWEEPS = 2
 _BLOCKS = 20
 _TOLERANCE = 0.05
@@ -53,7 +59,7 @@ class Integration:
 
 
 @serial_blas()
-def harmony(
+def shifted_harmony(
     points: np.ndarray,
     samples: np.ndarray,
     *,
@@ -183,14 +189,7 @@ class _SoftClusters:
         parts = ordered_map(lambda run: self.shares[run[1]].T @ points[run[1]], self.runs)
         for (sample, _), part in zip(self.runs, parts, strict=True):
             sums[sample] += part
-        ridge = _RIDGE * self._expected() + _TINY
-        # Putting the offsets' equations into the intercept's leaves a weighted mean of samples.
-        weights = ridge / (self.observed + ridge)
-        totals = np.maximum((weights * self.observed).sum(axis=0), _TINY)
-        means = np.einsum("sk,skd->kd", (weights / totals).astype(np.float32), sums)
-        sums -= self.observed.astype(np.float32)[:, :, None] * means
-        sums /= (self.observed + ridge).astype(np.float32)[:, :, None]
-        return means, sums
+        return _fit_offsets(sums, self.observed, _RIDGE * self._expected() + _LEAST_RIDGE)
 
     def correct(self, points: np.ndarray, offsets: np.ndarray, corrected: np.ndarray) -> float:
         """Overwrite `corrected`, and return how far it moved as a share of its size."""
@@ -204,6 +203,30 @@ class _SoftClusters:
 
         moved, size = np.sum(list(ordered_map(move, self.runs)), axis=0)
         return float(np.sqrt(moved / max(size, _TINY)))
+
+
+def _fit_offsets(
+    sums: np.ndarray, observed: np.ndarray, ridge: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fit point = cluster's mean + sample's shift + a penalised offset of the two together.
+
+    Solving for the offsets leaves a weighted two-way table, whose margins are fitted in turn.
+    `sums` is samples x clusters x dimensions, and is overwritten.
+    """
+    kept = (ridge / (observed + ridge)).astype(np.float32)
+    weights = kept * observed
+    by_cluster, by_sample = np.einsum("sk,skd->kd", kept, sums), np.einsum("sk,skd->sd", kept, sums)
+    cluster_weights = np.maximum(weights.sum(axis=0), _TINY)[:, None]
+    sample_weights = weights.sum(axis=1)[:, None] + _LEAST_RIDGE
+    means = by_cluster / cluster_weights
+    shifts = np.zeros_like(by_sample)
+    for _ in range(_BACKFITS):
+        shifts = (by_sample - weights @ means) / sample_weights
+        means = (by_cluster - weights.T @ shifts) / cluster_weights
+    sums -= observed.astype(np.float32)[:, :, None] * means.astype(np.float32)
+    sums /= (observed + ridge).astype(np.float32)[:, :, None]
+    sums += kept[:, :, None] * shifts.astype(np.float32)[:, None]
+    return means, sums
 
 
 @fast_kernel
