@@ -3,7 +3,6 @@
 import anndata
 import numpy as np
 import pytest
-from helpers import annotated, shared_file
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -14,6 +13,8 @@ from countwise.api.integrate import integrate
 from countwise.errors import CountwiseWarning, InputError
 from countwise.steps import integration
 from countwise.steps.integration import shifted_harmony
+
+from helpers import annotated, shared_file
 
 
 def study(n_samples=2, n_cells=1500, planted=0):
