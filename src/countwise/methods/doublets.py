@@ -60,16 +60,19 @@ def linear_embedding(counts: Counts, seed: int) -> np.ndarray:
     genes = np.flatnonzero((moments.variance > 0) & (detected >= _LEAST_DETECTED))
     dispersion = moments.variance[genes] / moments.mean[genes]
     genes = np.sort(genes[np.argsort(-dispersion, kind="stable")[:_GENES]])
+    featureless = np.zeros((counts.n_cells, 1), np.float32)
     if not len(genes):
-        return np.zeros((counts.n_cells, 1), np.float32)
+        return featureless
 
     weight = moments.variance[genes] ** -0.5
     training = _packed(training.select(genes=genes), int(detected[genes].sum()))
     n_comps = min(_COMPONENTS, max_components(training.shape))
     fitted = pca(Curve(training, sizes[rows], None, gene_weight=weight), n_comps, seed=seed)
-    signal = _signal_shares(fitted.variance, len(genes), sizes[rows])
-    n_comps = max(np.count_nonzero(signal), 1)
-    panel = as_panel(fitted.loadings * weight[:, None] * np.sqrt(signal))
+    # Sums are less noisy than cells, so along components of noise they would be near every cell.
+    n_comps = int((fitted.variance > _noise_edge(len(genes), sizes[rows])).sum())
+    if not n_comps:
+        return featureless
+    panel = as_panel(fitted.loadings[:, :n_comps] * weight[:, None])
 
     def project(block: Block) -> np.ndarray:
         sums = as_panel(np.zeros((block.n_cells, 1)))
@@ -79,15 +82,11 @@ def linear_embedding(counts: Counts, seed: int) -> np.ndarray:
     return exact.select(genes=genes).stack(project, "Looking for doublets")
 
 
-def _signal_shares(variances: np.ndarray, n_genes: int, sizes: np.ndarray) -> np.ndarray:
-    """The share of each component's variance that is beyond the Marchenko-Pastur edge.
-
-    Sums are less noisy than cells, so along components of noise they would be near every cell.
-    """
+def _noise_edge(n_genes: int, sizes: np.ndarray) -> float:
+    """The largest variance that standardised noise gives a component (Marchenko and Pastur)."""
     # A cell's noise falls with its depth, so cells of uneven depth count as fewer.
     n_cells = (1 / sizes).sum() ** 2 / (1 / sizes**2).sum()
-    edge = (1 + np.sqrt(n_genes / n_cells)) ** 2
-    return 1 - edge / np.maximum(variances, edge)
+    return float((1 + np.sqrt(n_genes / n_cells)) ** 2)
 
 
 def _packed(counts: Counts, entries: int) -> Counts:
