@@ -13,8 +13,8 @@ _NEIGHBOURS_PER_ROOT, _MOST_NEIGHBOURS = 1.2, 60
 _QUERIES_AT_ONCE = 1024
 # Twice the depth of a like cell multiplies the odds by two to this power.
 _DEPTH_POWER = 4
-# Well above the 2 of a continuum's middle, or of a type too small to fill a neighbourhood.
-_LEAST_ODDS = 5
+# Above the 2 of a continuum's middle, or of a type too small to fill a neighbourhood.
+_LEAST_ODDS = 4
 _LEAST_ENRICHMENT = 4
 
 
