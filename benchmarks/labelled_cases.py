@@ -37,7 +37,10 @@ def shallow(folder: Path, seed: int) -> Iterator[tuple[str, AnnData]]:
         if "demuxlet_call" in adata.obs:
             adata = adata[adata.obs["demuxlet_call"] == "SNG"]
         for batch in adata.obs["batch"].unique():
-            yield f"{name}, {batch}, at {median}", thinned(adata[adata.obs["batch"] == batch], median, rng)
+            yield (
+                f"{name}, {batch}, at {median}",
+                thinned(adata[adata.obs["batch"] == batch], median, rng),
+            )
 
 
 def simulated(seed: int) -> Iterator[tuple[str, AnnData]]:

@@ -96,7 +96,11 @@ def test_unlabelled_cells_form_a_sample_and_the_record_can_be_saved(tmp_path):
     doublets(adata, "sample")
     adata.write_h5ad(tmp_path / "cells.h5ad")
     record = anndata.read_h5ad(tmp_path / "cells.h5ad").uns["doublets"]
-    assert dict(zip(record["samples"], record["n_cells"], strict=True)) == {"": 10, "a": 1, "b": 29}
+    assert dict(zip(record["samples"], record["n_cells"], strict=True)) == {
+        "(no sample)": 10,
+        "a": 1,
+        "b": 29,
+    }
 
 
 def test_scores_follow_the_seed_and_not_the_threads():

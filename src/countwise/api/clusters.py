@@ -21,8 +21,9 @@ def cluster_summary(
     A cluster follows depth if it adjoins another in the neighbour graph, and total counts alone
     tell the two apart (an AUC of 0.85). With `sample`, a column of `obs`, there are also
     `main_sample`, `main_sample_share` and `follows_sample`: whether that sample has nine tenths
-    of the cluster, after allowing for the samples' sizes. Real cell types can do either. If
-    doublets were called, there is `doublet_share`.
+    of the cluster, after allowing for the samples' sizes. Real cell types can do either. After
+    `run` there are also `doublet_share` and `stability`: the Jaccard index of the cluster with its
+    best match when 70% of the molecules are clustered again.
     """
     labels = labels_of(adata, groupby, "groupby")
     if keys.TOTAL_COUNTS in adata.obs:
@@ -41,6 +42,8 @@ def cluster_summary(
         },
         index=pd.Index(labels.categories, name=groupby),
     )
+    if len(stable := adata.uns.get(groupby, {}).get("stability", [])) == len(summary):
+        summary["stability"] = stable
     if keys.DOUBLET in adata.obs:
         summary["doublet_share"] = (
             adata.obs[keys.DOUBLET].to_numpy(float) @ _membership(labels) / summary["n_cells"]

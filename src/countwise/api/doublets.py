@@ -3,12 +3,11 @@
 import numpy as np
 from anndata import AnnData
 
-from countwise.api.source import Source, counts_of, labels_of
+from countwise.api import keys
+from countwise.api.source import counts_of, sample_codes
 from countwise.core.options import within
 from countwise.core.random import Rng, seed_of
 from countwise.methods.doublets import find_doublets
-
-DOUBLETS, DOUBLET_SCORE, PREDICTED_DOUBLET = "doublets", "doublet_score", "predicted_doublet"
 
 
 def doublets(
@@ -31,7 +30,7 @@ def doublets(
         Raw counts, after quality control.
     sample
         The column of `obs` that says which cells were captured together. Cells with no label
-        form one sample, whose name is recorded as "".
+        form one sample.
     expected_rate
         The largest share of a sample to call. By default 0.8% per 1,000 cells, from 1% to 20%.
         It does not affect the scores.
@@ -50,30 +49,19 @@ def doublets(
     >>> bool(adata.obs["doublet_score"].between(0, 1).all())
     True
     """
-    source = counts_of(adata, layer, allow_fractions=True)
-    adata = adata.copy() if copy else adata
-    annotate_doublets(adata, source, sample, expected_rate, seed_of(rng))
-    return adata if copy else None
-
-
-def annotate_doublets(
-    adata: AnnData, source: Source, sample: str | None, expected_rate: float | None, seed: int
-) -> None:
-    """Do what `doublets` does, with counts that are already validated."""
+    source, seed = counts_of(adata, layer, allow_fractions=True), seed_of(rng)
     if expected_rate is not None:
         expected_rate = within("expected_rate", expected_rate, 0, 1)
-    names, codes = [""], np.zeros(adata.n_obs, np.int64)
-    if sample is not None:
-        labels = labels_of(adata, sample, "sample")
-        used, codes = np.unique(labels.codes, return_inverse=True)
-        names = [labels.categories[code] if code >= 0 else "" for code in used]
+    codes, names = sample_codes(adata, sample)
     found = find_doublets(source.counts, codes, expected_rate, seed)
-    adata.obs[DOUBLET_SCORE] = found.scores
-    adata.obs[PREDICTED_DOUBLET] = found.called
-    adata.uns[DOUBLETS] = {
-        "params": {"seed": seed} | ({} if sample is None else {"sample": sample}),
+    adata = adata.copy() if copy else adata
+    adata.obs[keys.DOUBLET_SCORE] = found.scores
+    adata.obs[keys.DOUBLET] = found.called
+    adata.uns["doublets"] = {
+        "params": {"random_state": seed} | ({} if sample is None else {"sample": sample}),
         "samples": np.array(names, object),
         "n_cells": np.bincount(codes),
         "expected_rate": found.expected_rates,
         "n_called": np.bincount(codes[found.called], minlength=len(names)),
     }
+    return adata if copy else None

@@ -59,7 +59,23 @@ def embed(
     >>> adata.obsm["X_pca"].shape, int(adata.var["highly_variable"].sum())
     ((200, 10), 100)
     """
-    entry, seed = method_of(method), seed_of(rng)
+    adata = adata.copy() if copy else adata
+    embed_in_place(adata, method, n_comps, seed_of(rng), options, layer, mask_var, key_added)
+    return adata if copy else None
+
+
+def embed_in_place(
+    adata: AnnData,
+    method: str | Fit,
+    n_comps: int | None,
+    seed: int,
+    options: dict[str, Any],
+    layer: str | None = None,
+    mask_var: str | Iterable[Any] | None = None,
+    key_added: str | None = None,
+) -> Applied:
+    """Do what `embed` does, and return the fit."""
+    entry = method_of(method)
     if n_comps is not None:
         whole("n_comps", n_comps)
     if key_added is not None:
@@ -71,13 +87,12 @@ def embed(
         )
     names = keys.PCA, "PCs", "pca"
     if issubclass(entry.model, Embedder):
-        options |= {} if n_comps is None else {"n_comps": n_comps}
+        options = options | ({} if n_comps is None else {"n_comps": n_comps})
         names = f"X_{entry.name}", entry.name, entry.name
     applied = apply_method(adata, method, layer, mask_var, seed, options)
     found = embedding_of(applied, n_comps or DEFAULT_DIMS, seed)
-    adata = adata.copy() if copy else adata
     _store(adata, applied, found, (key_added,) * 3 if key_added else names, seed)
-    return adata if copy else None
+    return applied
 
 
 def embedding_of(applied: Applied, n_comps: int, seed: int) -> Embedding:

@@ -10,7 +10,7 @@ from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError, some
 from countwise.steps.integration import DIVERSITY, MAX_DIVERSITY, MAX_ROUNDS, shifted_harmony
 
-_NAMES = "X_integrated", "integrated"
+_NAMES = keys.INTEGRATED, "integrated"
 _METHOD = "shifted_harmony"
 
 

@@ -78,54 +78,70 @@ def neighbors(
         storage_key(key_added)
     if exact not in (None, True, False):
         raise InputError(f"exact must be True, False or None, not {exact!r}.")
+    if method is None and options:
+        raise InputError(f"{next(iter(options))} applies only when a method is named.")
+    if method is not None and (use_rep is not None or n_pcs is not None):
+        raise InputError("A method's distances come from the counts, not use_rep or n_pcs.")
+    adata = adata.copy() if copy else adata
+    if method is not None:
+        link_by_method(adata, method, n_neighbors, seed, options, exact, key_added)
+        return adata if copy else None
+    k, use_rep = (
+        _n_others(adata, n_neighbors),
+        default_embedding(adata) if use_rep is None else use_rep,
+    )
+    found = nearest_neighbors(points_of(adata, use_rep, n_pcs), k, exact=exact, seed=seed)
+    params = {"metric": "euclidean", "use_rep": use_rep, "random_state": seed}
+    _store(adata, found, params | ({} if n_pcs is None else {"n_pcs": int(n_pcs)}), key_added)
+    return adata if copy else None
+
+
+def link_by_method(
+    adata: AnnData,
+    method: str | Fit,
+    n_neighbors: int,
+    seed: int,
+    options: dict[str, Any],
+    exact: bool | None = None,
+    key_added: str | None = None,
+) -> Applied:
+    """Do what `neighbors` does with a method, and return the fit."""
+    if not issubclass((entry := method_of(method)).model, Metric):
+        raise InputError(f"{entry.name} has no distance of its own. Call cw.embed with it first.")
+    k, layer, mask_var = (
+        _n_others(adata, n_neighbors),
+        options.pop("layer", None),
+        options.pop("mask_var", None),
+    )
+    applied = apply_method(adata, method, layer, mask_var, seed, options)
+    model = applied.fit.parameters.model
+    assert isinstance(model, Metric)
+    params = {"metric": entry.name, "options": applied.fit.set_options, "random_state": seed}
+    _store(adata, model.neighbors(*applied.selection(), k, exact), params, key_added)
+    annotate_genes(adata, applied, entry.name)
+    adata.var[keys.SELECTED_GENES] = selection_mask(applied, adata.n_vars)
+    return applied
+
+
+def _n_others(adata: AnnData, n_neighbors: int) -> int:
     if adata.n_obs < _MIN_CELLS:
         raise InputError(f"Neighbours need at least {_MIN_CELLS} cells, not {adata.n_obs}.")
     if n_neighbors > adata.n_obs:
         warn(f"There are only {adata.n_obs:,} cells, so n_neighbors is that, not {n_neighbors:,}.")
-    k, applied = min(int(n_neighbors), adata.n_obs) - 1, None
-    params: dict[str, Any] = {"n_neighbors": k + 1, "method": "umap", "random_state": seed}
-    if method is None:
-        if options:
-            raise InputError(f"{next(iter(options))} applies only when a method is named.")
-        use_rep = default_embedding(adata) if use_rep is None else use_rep
-        found = nearest_neighbors(points_of(adata, use_rep, n_pcs), k, exact=exact, seed=seed)
-        params |= {"metric": "euclidean", "use_rep": use_rep}
-        params |= {} if n_pcs is None else {"n_pcs": int(n_pcs)}
-    else:
-        if use_rep is not None or n_pcs is not None:
-            raise InputError("A method's distances come from the counts, not use_rep or n_pcs.")
-        applied, found = _by_method(adata, method, k, exact, seed, options)
-        params |= {"metric": applied.fit.method, "options": applied.fit.set_options}
-    params["exact"] = bool(found.exact)
+    return min(int(n_neighbors), adata.n_obs) - 1
 
-    key = key_added or keys.NEIGHBORS
-    prefix = "" if key == keys.NEIGHBORS else f"{key}_"
-    adata = adata.copy() if copy else adata
+
+def _store(adata: AnnData, found: Neighbors, params: dict[str, Any], key: str | None) -> None:
+    prefix = "" if key in (None, keys.NEIGHBORS) else f"{key}_"
     adata.obsp[f"{prefix}connectivities"] = connectivities(found)
     adata.obsp[f"{prefix}distances"] = distance_graph(found)
-    adata.uns[key] = {
+    search = {
+        "n_neighbors": found.indices.shape[1] + 1,
+        "method": "umap",
+        "exact": bool(found.exact),
+    }
+    adata.uns[key or keys.NEIGHBORS] = {
         "connectivities_key": f"{prefix}connectivities",
         "distances_key": f"{prefix}distances",
-        "params": params,
+        "params": search | params,
     }
-    if applied is not None:
-        annotate_genes(adata, applied, applied.fit.method)
-        adata.var[keys.SELECTED_GENES] = selection_mask(applied, adata.n_vars)
-    return adata if copy else None
-
-
-def _by_method(
-    adata: AnnData,
-    method: str | Fit,
-    k: int,
-    exact: bool | None,
-    seed: int,
-    options: dict[str, Any],
-) -> tuple[Applied, Neighbors]:
-    if not issubclass((entry := method_of(method)).model, Metric):
-        raise InputError(f"{entry.name} has no distance of its own. Call cw.embed with it first.")
-    layer, mask_var = options.pop("layer", None), options.pop("mask_var", None)
-    applied = apply_method(adata, method, layer, mask_var, seed, options)
-    model = applied.fit.parameters.model
-    assert isinstance(model, Metric)
-    return applied, model.neighbors(*applied.selection(), k, exact)

@@ -42,10 +42,12 @@ def run(
         str | None, _input("--batch", help="The column of obs that names the samples.")
     ] = None,
     round_counts: shared.Round = False,
-    method: shared.Method = None,
+    method: Annotated[
+        str, _method(help="How to treat the counts; see `countwise methods`.")
+    ] = "auto",
     n_comps: Annotated[
-        int | None, _method("--dims", help="Dimensions to embed in.", show_default="50 for PCA")
-    ] = None,
+        str, _method("--dims", metavar="N|auto", help="Dimensions to embed in.")
+    ] = "auto",
     n_genes: shared.NGenes = None,
     zscore: shared.Zscore = False,
     size_factors: shared.SizeFactors = None,
@@ -58,12 +60,13 @@ def run(
         int, _clusters("--neighbors", help="The size of a cell's neighbourhood.")
     ] = 15,
     resolution: Annotated[
-        float | None, _clusters(help="Higher gives more clusters.", show_default="1")
+        float | None, _clusters(help="Higher gives more clusters.", show_default="by evidence")
     ] = None,
     n_clusters: Annotated[
         int | None, _clusters("--clusters", help="Find exactly this many clusters.")
     ] = None,
     integrate: Annotated[bool, _clusters(help="Correct the embedding for the samples.")] = False,
+    stability: Annotated[bool, _clusters(help="Score clusters by thinning the counts.")] = True,
     umap: Annotated[bool, _clusters(help="Whether to compute a UMAP.")] = True,
     qc: Annotated[bool, _quality(help="Without it, every cell that has counts is kept.")] = True,
     min_counts: Annotated[float | None, _limit(help="The least total count of a cell.")] = None,
@@ -142,6 +145,7 @@ def _run(
         layer = given.get("layer")
         load, inputs = find()
         given = given | {"mito_genes": shared.comma_separated(given.get("mito_genes"))}
+        given["n_comps"] = shared.value_of(given.get("n_comps", "auto"))
         names = [field.name for field in fields(Settings) if given.get(field.name) is not None]
         settings = Settings(
             **{name: given[name] for name in names}, options=shared.method_options(given)

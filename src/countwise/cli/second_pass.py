@@ -123,6 +123,8 @@ def pseudobulk(
 ) -> None:
     """Add up the counts of each cluster within each sample."""
     with working():
+        import pandas as pd
+
         from countwise.api import keys
         from countwise.api.pseudobulk import pseudobulk as add_up
         from countwise.io.atomic import staged_file
@@ -141,5 +143,5 @@ def pseudobulk(
             if output.suffix == ".h5ad":
                 write_h5ad(sums, scratch, {})
             else:
-                write_table(sums.obs.join(sums.to_df(), lsuffix="_of_cells"), scratch)
+                write_table(pd.concat([sums.obs, sums.to_df()], axis=1), scratch)
     print(f"Wrote {output}, with {sums.n_obs:,} rows of {sums.n_vars:,} genes.")

@@ -31,6 +31,13 @@ def print_summary(
         print(f"Method    {_method(record['choices'])}")
         clusters = plural(record["choices"]["n_clusters"], "cluster")
         print(f"Found     {clusters}, in {seconds:.1f} seconds")
+        for heading, names in (("Why", ("why", "why_clusters")), ("To pin", ("pin",))):
+            if text := " ".join(record["choices"][n] for n in names if n in record["choices"]):
+                print(
+                    textwrap.fill(
+                        text, 100, initial_indent=f"{heading:<10}", subsequent_indent=" " * 10
+                    )
+                )
         print(f"Report    {folder / outputs.REPORT}")
         print(f"Files     {', '.join(outputs.FILES)}\n\nCarry on in scanpy:\n")
         print(textwrap.indent(outputs.scanpy_lines(result, folder / outputs.RESULT), "    "))

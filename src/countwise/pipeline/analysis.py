@@ -15,12 +15,12 @@ from countwise.core import parallel
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError, collecting_warnings, warn
 from countwise.io.read import INPUT_KEY
-from countwise.methods.registry import DEFAULT_METHOD
 from countwise.pipeline import intake
+from countwise.pipeline.clustering import RESOLUTION_COLUMNS
 from countwise.pipeline.oddities import warn_of_oddities
 from countwise.pipeline.quality import control_quality, score_doublets
 from countwise.pipeline.record import Record, checksum, timed
-from countwise.pipeline.settings import Settings
+from countwise.pipeline.settings import AUTO, Settings
 from countwise.pipeline.structure import find_structure
 
 _SAMPLE_COLUMNS = ("sample", "batch")
@@ -28,9 +28,9 @@ _SAMPLE_COLUMNS = ("sample", "batch")
 
 def run(
     adata: AnnData,
-    method: str = DEFAULT_METHOD,
+    method: str = AUTO,
     *,
-    n_comps: int | None = None,
+    n_comps: int | str = AUTO,
     n_neighbors: int = 15,
     resolution: float | None = None,
     n_clusters: int | None = None,
@@ -46,6 +46,7 @@ def run(
     min_genes: float | None = None,
     max_mito: float | None = None,
     mito_genes: Sequence[str] | None = None,
+    stability: bool = True,
     umap: bool = True,
     threads: int | None = None,
     rng: Rng = 0,
@@ -58,10 +59,11 @@ def run(
     adata
         Raw counts, in `X` or else in one layer or `raw`.
     method, n_comps, **options
-        As for `embed`.
+        As for `embed`. "auto" chooses by how well neighbours predict held-out genes.
     n_neighbors, resolution, n_clusters
-        As for `neighbors` and `cluster`. The resolution is 1 by default. The spectral
-        methods of count space cluster by k-means, and take their number from the eigenvalues.
+        As for `neighbors` and `cluster`. By default several resolutions are kept, and held-out
+        genes choose among them; cells with no structure make one. The spectral methods of
+        count space cluster by k-means, and take their number from the eigenvalues.
     layer
         The layer that holds the counts.
     sample
@@ -77,6 +79,8 @@ def run(
         Whether to set poor cells aside. Cells with no counts always are.
     min_counts, max_counts, min_genes, max_mito, mito_genes
         As for `qc`.
+    stability
+        Whether to cluster again on thinned counts, to score each cluster.
     umap
         Whether to compute a UMAP.
     threads
@@ -116,6 +120,7 @@ def run(
         min_genes=min_genes,
         max_mito=max_mito,
         mito_genes=mito_genes,
+        stability=stability,
         umap=umap,
         seed=seed_of(rng),
     )
@@ -135,19 +140,24 @@ def analyse(
     """Do all of `run` but the layer for plots. `check` may refuse the cells before the work."""
     with collecting_warnings() as warnings:
         record = Record(asdict(settings) | {"threads": parallel.thread_count()}, warnings)
-        with timed(record.seconds, "read", "Reading"):
-            adata = load()
-            place, _ = intake.locate_counts(adata, settings.layer)
-        with timed(record.seconds, "qc", "Checking cells"):
-            adata = _take_in(adata, place, settings, record)
-            adata = control_quality(adata, settings, record)
-            warn_of_oddities(adata, counts_of(adata, allow_fractions=True))
-            if check is not None:
-                check(adata)
+        adata = prepare(load, settings, record)
+        if check is not None:
+            check(adata)
         adata = score_doublets(adata, settings, record)
         find_structure(adata, settings, record)
         find_markers(adata, settings.seed, record)
     adata.uns[keys.RUN] = record.as_dict()
+    return adata
+
+
+def prepare(load: Callable[[], Dataset], settings: Settings, record: Record) -> Dataset:
+    """Read the counts, and keep the cells that pass quality control."""
+    with timed(record.seconds, "read", "Reading"):
+        adata = load()
+        place, _ = intake.locate_counts(adata, settings.layer)
+    with timed(record.seconds, "qc", "Checking cells"):
+        adata = control_quality(_take_in(adata, place, settings, record), settings, record)
+        warn_of_oddities(adata, counts_of(adata, allow_fractions=True))
     return adata
 
 
@@ -157,7 +167,7 @@ def find_markers(adata: AnnData, seed: int, record: Record) -> None:
         if 1 < record.choices["n_clusters"] < adata.n_obs:
             contrast = Contrast(keys.CLUSTER, sample=record.analysed_by)
             store_markers(adata, contrast, equal_depth_test(seed))
-        else:
+        elif record.choices["clustering"] != "none":
             warn("There are no clusters to compare, and so no markers.")
 
 
@@ -190,7 +200,7 @@ def _take_in(adata: Dataset, place: str | None, settings: Settings, record: Reco
         raise InputError(
             "Integration needs several samples: give several paths, or --batch COLUMN."
         )
-    renamed = intake.make_room(adata, record.notes, settings.method)
+    renamed = intake.make_room(adata, record.notes, settings.method, RESOLUTION_COLUMNS)
     intake.make_keys_storable(adata, record.notes)
     if sample is not None and n_samples:
         record.choices["sample"] = intake.storable(renamed.get(sample, sample))

@@ -116,13 +116,18 @@ def make_keys_storable(adata: AnnData, notes: list[str]) -> None:
             )
 
 
-def make_room(adata: AnnData, notes: list[str], method: str) -> dict[str, str]:
+def make_room(adata: AnnData, notes: list[str], method: str, columns: list[str]) -> dict[str, str]:
     """Rename the user's entries that a run would overwrite, or that would pass for its own.
 
     Returns the new name of each renamed column of `obs`.
     """
     renamed: dict[str, dict[str, str]] = {}
-    own = {"obsm": [f"X_{method}", f"{method}_factors"], "varm": [method], "uns": [method]}
+    own = {
+        "obs": columns,
+        "obsm": [f"X_{method}", f"{method}_factors"],
+        "varm": [method],
+        "uns": [method],
+    }
     for slot, names in _RESULT_KEYS.items():
         entries = getattr(adata, slot)
         for name in [*names, *own.get(slot, [])]:

@@ -166,7 +166,7 @@ def _aligned(tables: list[pd.DataFrame]) -> tuple[pd.DataFrame, list[np.ndarray]
     places, everything = names[0].append(names[1:]).factorize()
     columns = np.split(places, np.cumsum([len(own) for own in names])[:-1])
     var = pd.concat(distinct).iloc[np.unique(places, return_index=True)[1]].copy()
-    for name in var.select_dtypes(object):
+    for name in var.columns[var.dtypes.map(pd.api.types.is_object_dtype).to_numpy(bool)]:
         var[name] = _categories(var[name])
     if _FEATURE_TYPES in var:
         # A file that names no types holds genes.

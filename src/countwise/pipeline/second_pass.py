@@ -46,6 +46,8 @@ def recluster(
         with timed(record.seconds, "cluster", "Clustering"):
             record.choices["second_pass"] = _relabel(adata, asked, split, labels, seed, record)
         adata.obs[f"{keys.CLUSTER}_previous"] = earlier
+        record.choices.pop("why_clusters", None)
+        record.choices["pin"] = record.choices.get("pin", "").partition(" --resolution")[0]
         for stale in (keys.MARKERS, f"{keys.CLUSTER}_colors", f"dendrogram_{keys.CLUSTER}"):
             adata.uns.pop(stale, None)
         record.choices["n_clusters"] = adata.obs[keys.CLUSTER].nunique()

@@ -11,14 +11,16 @@ from countwise.methods.model import Metric
 from countwise.methods.registry import DEFAULT_METHOD, get_method
 from countwise.steps.qc import Thresholds
 
+AUTO = "auto"
+
 
 @dataclass(frozen=True)
 class Settings:
     """Checked when made, so that a mistake costs no work. `countwise.run` explains each."""
 
-    method: str = DEFAULT_METHOD
+    method: str = AUTO
     options: Mapping[str, Any] = field(default_factory=dict)
-    n_comps: int | None = None
+    n_comps: int | str = AUTO
     n_neighbors: int = 15
     resolution: float | None = None
     n_clusters: int | None = None
@@ -34,15 +36,18 @@ class Settings:
     min_genes: float | None = None
     max_mito: float | None = None
     mito_genes: Sequence[str] | None = None
+    stability: bool = True
     umap: bool = True
     seed: int = 0
 
     def __post_init__(self) -> None:
-        method = get_method(self.method)
+        method = get_method(DEFAULT_METHOD if self.method == AUTO else self.method)
+        if self.method == AUTO and (own := self.options.keys() - method.options().keys()):
+            raise InputError(f"Not every method has the option {min(own)!r}. Name one that does.")
         method.resolve(self.options)
         if "n_comps" in self.options:
             raise InputError("Give the number of dimensions as --dims.")
-        if self.n_comps is not None:
+        if self.n_comps != AUTO:
             whole("The number of dimensions", self.n_comps)
         whole("The number of neighbours", self.n_neighbors, least=2)
         seed_of(self.seed)
@@ -64,6 +69,10 @@ class Settings:
             raise InputError("Doublets cannot be removed without being scored.")
         if self.thresholds.given() and not self.qc:
             raise InputError("Quality thresholds were given, but quality control is off.")
+
+    @property
+    def finds_resolution(self) -> bool:
+        return self.resolution is None and self.n_clusters is None
 
     @property
     def thresholds(self) -> Thresholds:

@@ -1,17 +1,22 @@
 """From the kept cells to a graph, clusters and a UMAP, by the route that suits the method."""
 
+from collections.abc import Mapping
+
 from anndata import AnnData
 
 from countwise import countspace
 from countwise.api import keys
-from countwise.api.embed import embed
+from countwise.api.embed import embed_in_place
 from countwise.api.embeddings import record_of
-from countwise.api.graph import cluster, umap
+from countwise.api.fits import Applied
+from countwise.api.graph import umap
 from countwise.api.integrate import integrate
-from countwise.api.neighbors import neighbors
+from countwise.api.neighbors import link_by_method, neighbors
 from countwise.errors import plural
 from countwise.methods.model import Embedder, Metric
-from countwise.methods.registry import Method, get_method
+from countwise.methods.registry import get_method
+from countwise.pipeline.choice import Choice, choose, method_options
+from countwise.pipeline.clustering import cluster_graph, spectral_stability
 from countwise.pipeline.record import Record, timed
 from countwise.pipeline.settings import Settings
 
@@ -20,9 +25,10 @@ _EIGENVALUES_TO_CHOOSE_FROM = 30
 
 def find_structure(adata: AnnData, settings: Settings, record: Record) -> None:
     """Annotate `adata`, and note in `record` what was done."""
-    method = get_method(settings.method)
+    choice = choose(adata, settings, record)
+    method = get_method(choice.method)
     route = _spectral_route if method.model.is_spectral else _graph_route
-    route(adata, method, settings, record)
+    route(adata, choice, settings, record)
     if settings.umap:
         with timed(record.seconds, "umap", "Laying out the UMAP"):
             umap(adata, rng=settings.seed)
@@ -38,75 +44,75 @@ def find_structure(adata: AnnData, settings: Settings, record: Record) -> None:
         "exact_neighbors": graph["exact"],
         "n_clusters": len(adata.obs[keys.CLUSTER].cat.categories),
     }
+    if "why" in record.choices or "why_clusters" in record.choices:
+        named = [name for name in ("method", "dims", "resolution") if name in record.choices]
+        record.choices["pin"] = " ".join(f"--{name} {record.choices[name]}" for name in named)
 
 
-def _graph_route(adata: AnnData, method: Method, settings: Settings, record: Record) -> None:
-    if issubclass(method.model, Metric):
-        _link_by_distance(adata, method, settings, record)
+def _graph_route(adata: AnnData, choice: Choice, settings: Settings, record: Record) -> None:
+    if issubclass(get_method(choice.method).model, Metric):
+        applied = _link_by_distance(adata, choice, settings, record)
     else:
-        _embed(adata, method, settings.n_comps, settings, record)
+        applied = _embed(adata, choice.method, choice.dims, settings, record)
         if settings.integrate:
             with timed(record.seconds, "integrate", "Integrating"):
                 integrate(adata, record.choices["sample"], rng=settings.seed)
             record.choices["integrated"] = True
         with timed(record.seconds, "neighbors", "Finding neighbours"):
             neighbors(adata, n_neighbors=settings.n_neighbors, rng=settings.seed)
-    with timed(record.seconds, "cluster", "Clustering"):
-        resolution = settings.resolution or 1.0
-        cluster(adata, resolution=resolution, n_clusters=settings.n_clusters, rng=settings.seed)
-    resolution = adata.uns[keys.CLUSTER]["params"]["resolution"]
-    record.choices |= {"clustering": "leiden", "resolution": resolution}
+    cluster_graph(adata, applied, choice, settings, record)
 
 
-def _spectral_route(adata: AnnData, method: Method, settings: Settings, record: Record) -> None:
+def _spectral_route(adata: AnnData, choice: Choice, settings: Settings, record: Record) -> None:
     """k-means on the leading eigenvectors. The graph serves only the UMAP and scanpy."""
-    asked = settings.n_comps or 0
+    asked, seed = choice.dims or 0, settings.seed
     shown = max(_EIGENVALUES_TO_CHOOSE_FROM, (settings.n_clusters or 0) + 5)
-    _embed(adata, method, max(asked, min(shown, adata.n_obs)), settings, record)
-    n_clusters = settings.n_clusters or adata.uns[method.name]["suggested_clusters"]
+    applied = _embed(adata, choice.method, max(asked, min(shown, adata.n_obs)), settings, record)
+    n_clusters = settings.n_clusters or adata.uns[choice.method]["suggested_clusters"]
     if settings.n_clusters is None:
         record.notes.append(
             f"The last clear gap in the eigenvalues suggests {plural(n_clusters, 'cluster')}. "
             "Look at their plot in the report, and set the number of clusters if you disagree."
         )
-    wanted = asked or max(n_clusters + method.spare_components, 2)
+    wanted = asked or max(n_clusters + get_method(choice.method).spare_components, 2)
     dims = record.choices["dims"] = min(wanted, record.choices["dims"])
     with timed(record.seconds, "cluster", "Clustering"):
-        countspace.cluster(adata, n_clusters, n_comps=dims, rng=settings.seed)
+        countspace.cluster(adata, n_clusters, n_comps=dims, rng=seed)
+    if settings.stability:
+        with timed(record.seconds, "stability", "Thinning the counts"):
+            spectral_stability(adata, applied, seed)
     with timed(record.seconds, "neighbors", "Finding neighbours"):
-        neighbors(adata, n_neighbors=settings.n_neighbors, n_pcs=dims, rng=settings.seed)
+        neighbors(adata, n_neighbors=settings.n_neighbors, n_pcs=dims, rng=seed)
     record.choices["clustering"] = "k-means"
 
 
-def _link_by_distance(adata: AnnData, method: Method, settings: Settings, record: Record) -> None:
+def _link_by_distance(
+    adata: AnnData, choice: Choice, settings: Settings, record: Record
+) -> Applied:
     with timed(record.seconds, "neighbors", "Finding neighbours"):
-        size, seed = settings.n_neighbors, settings.seed
-        neighbors(
-            adata, method.name, n_neighbors=size, rng=seed, **_options(method, settings, record)
+        options = method_options(choice.method, settings, record)
+        applied = link_by_method(adata, choice.method, settings.n_neighbors, settings.seed, options)
+    record.choices["method_options"] = applied.fit.set_options
+    if choice.dims is not None:
+        record.notes.append(
+            f"{choice.method} has no embedding, so it took no number of dimensions."
         )
-    graph = adata.uns[keys.NEIGHBORS]["params"]
-    record.choices["method_options"] = graph["options"]
-    if settings.n_comps is not None:
-        record.notes.append(f"{method.name} has no embedding, so it took no number of dimensions.")
-    if not graph["exact"]:
-        record.notes.append(f"Neighbours were ranked by {method.name} within a shortlist.")
+    if not adata.uns[keys.NEIGHBORS]["params"]["exact"]:
+        record.notes.append(f"Neighbours were ranked by {choice.method} within a shortlist.")
+    return applied
 
 
 def _embed(
-    adata: AnnData, method: Method, n_comps: int | None, settings: Settings, record: Record
-) -> None:
+    adata: AnnData, method: str, n_comps: int | None, settings: Settings, record: Record
+) -> Applied:
     with timed(record.seconds, "embed", "Embedding"):
-        embed(
-            adata,
-            method.name,
-            n_comps=n_comps,
-            rng=settings.seed,
-            **_options(method, settings, record),
+        applied = embed_in_place(
+            adata, method, n_comps, settings.seed, method_options(method, settings, record)
         )
-    key, model = adata.uns[keys.LATEST_EMBEDDING], method.model
+    key, model = adata.uns[keys.LATEST_EMBEDDING], get_method(method).model
     facts = record_of(adata, key)
     record.choices |= {
-        "method_options": facts["params"]["options"],
+        "method_options": applied.fit.set_options,
         "embedding": model.coordinates if issubclass(model, Embedder) else "principal components",
         "dims": adata.obsm[key].shape[1],
     }
@@ -118,16 +124,11 @@ def _embed(
             "cells were then projected onto them."
         )
     if "share_kept" in facts:
-        record.notes.append(_subsampling_note(dict(facts)))
+        record.notes.append(_subsampling_note(facts))
+    return applied
 
 
-def _options(method: Method, settings: Settings, record: Record) -> dict:
-    """The method's options, with genes selected within samples."""
-    selects = method.resolve(settings.options)["n_genes"] is not None
-    return ({"sample": record.analysed_by} if selects else {}) | dict(settings.options)
-
-
-def _subsampling_note(facts: dict) -> str:
+def _subsampling_note(facts: Mapping) -> str:
     steps = []
     if "gene_cap" in facts:
         steps.append(f"each gene to at most {plural(facts['gene_cap'], 'molecule')}")

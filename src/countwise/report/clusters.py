@@ -26,6 +26,7 @@ class Cluster:
     main_sample: str | None
     main_sample_share: float | None
     doublet_share: float
+    stability: float | None
     markers: list[dict[str, Any]]
 
 
@@ -52,6 +53,7 @@ def describe_clusters(adata: AnnData, markers: pd.DataFrame, sample: str | None)
             main_sample=row.get("main_sample"),
             main_sample_share=row.get("main_sample_share"),
             doublet_share=row.get("doublet_share", 0.0),
+            stability=row.get("stability"),
             markers=markers[markers["group"] == str(name)].to_dict("records"),
         )
         for name, row in cluster_summary(adata, sample=sample).iterrows()

@@ -64,7 +64,10 @@ def describe_methods(adata: AnnData) -> Methods:
         f"were {reduced}.",
     ]
     if choices.get("integrated"):
-        sentences.append(f"These were corrected for samples{cite(_REFERENCES['integration'])}.")
+        sentences.append(
+            "These were corrected for samples by a variant of "
+            f"Harmony{cite(_REFERENCES['integration'])}."
+        )
     clusters = plural(choices["n_clusters"], "cluster")
     if choices["clustering"] == "leiden":
         sentences.append(
@@ -72,6 +75,8 @@ def describe_methods(adata: AnnData) -> Methods:
             f"was divided into {clusters} with the Leiden algorithm{cite(_REFERENCES['leiden'])} "
             f"at resolution {choices['resolution']:.3g}."
         )
+    elif choices["clustering"] == "none":
+        sentences.append("Held-out genes showed no structure, so the cells were not clustered.")
     elif choices["clustering"] == "k-means":
         sentences.append(f"These were divided into {clusters} by k-means, from ten starts.")
     sentences += filter(None, [choices.get("second_pass")])

@@ -62,6 +62,8 @@ def render_report(adata: AnnData) -> str:
         warnings=list(record["warnings"]),
         notes=list(record["notes"]),
         overview=describe_input(adata),
+        why=" ".join(record["choices"].get(name, "") for name in ("why", "why_clusters")).strip(),
+        pin=record["choices"].get("pin"),
         sample=sample,
         samples=describe_samples(adata, sample),
         by_sample=record["choices"].get("by_sample"),

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import expit
 
 from countwise.core.parallel import ordered_map, pieces
-from countwise.steps.neighbors import _INDEX_BITS, _Points, _search_all, _standardise
+from countwise.steps.neighbors import Search
 
 _RATE_PER_CELL, _LEAST_RATE, _MOST_RATE = 8e-6, 0.01, 0.2
 _FEWEST_CELLS = 3
@@ -68,16 +68,16 @@ def _evidence(
     """
     n_cells, n_simulated = len(places), parents.shape[1]
     sums, sum_depths = add_cells(places, depths, parents)
-    points = _Points.of(_standardise(np.vstack([places, sums]))[0])
-    candidates = points[np.concatenate([reference, n_cells + np.arange(n_simulated)])]
+    candidates = np.concatenate([reference, n_cells + np.arange(n_simulated)])
+    search = Search(np.vstack([places, sums]), candidates)
     single_logs = np.log(np.concatenate([depths, sum_depths / 2])).astype(np.float32)
     first, second = np.hstack([np.full((2, n_cells), -1), parents]).astype(np.int32)
     k = min(_MOST_NEIGHBOURS, round(_NEIGHBOURS_PER_ROOT * len(candidates) ** 0.5))
     by_rank = np.linspace(1, 0, k, endpoint=False, dtype=np.float32)
 
     def weigh(rows: slice) -> np.ndarray:
-        near = _search_all(points[rows], candidates, k) & _INDEX_BITS
-        own = points.ids[rows, None]
+        near = search.nearest(rows, k)
+        own = np.arange(rows.start, rows.stop)[:, None]
         # A cell and a doublet made from it are alike whatever the cell is.
         related = (first[near] == own) | (second[near] == own)
         related |= (near == first[own]) | (near == second[own])

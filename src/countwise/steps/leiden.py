@@ -15,6 +15,7 @@ from countwise.core.jit import inline, kernel
 from countwise.core.progress import announce
 from countwise.core.random import random_uniform
 from countwise.errors import InputError, plural, warn
+from countwise.steps.labels import by_size
 
 ITERATIONS = 2
 
@@ -407,9 +408,9 @@ def _describe(network: _Network, labels: np.ndarray, resolution: float) -> Clust
     total = network.strengths.sum()
     inside = 1 - clusters.weights.sum() / total
     expected = np.sum((clusters.strengths / total) ** 2)
-    _, first_nodes, sizes = np.unique(labels, return_index=True, return_counts=True)
-    ranks = np.lexsort((first_nodes, -sizes)).argsort().astype(np.int32)
-    return Clustering(ranks[labels], resolution, float(inside - resolution * expected))
+    return Clustering(
+        by_size(labels).astype(np.int32), resolution, float(inside - resolution * expected)
+    )
 
 
 def _renumber(labels: np.ndarray) -> np.ndarray:

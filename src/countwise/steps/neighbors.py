@@ -95,6 +95,18 @@ def nearest_neighbors(
     return Neighbors((matches & _INDEX_BITS).astype(np.int32), distances, exact)
 
 
+class Search:
+    """Exact neighbours of some points among some others, for callers that thread it themselves."""
+
+    def __init__(self, points: np.ndarray, candidates: np.ndarray) -> None:
+        self._points = _Points.of(_standardise(points)[0])
+        self._candidates = self._points[candidates]
+
+    def nearest(self, rows: slice, k: int) -> np.ndarray:
+        """The positions of the `k` nearest candidates of each of these points, but itself."""
+        return _search_all(self._points[rows], self._candidates, k) & _INDEX_BITS
+
+
 def _standardise(points: np.ndarray) -> tuple[np.ndarray, int]:
     """Centre the points and divide them by 2^exponent, to suit float32. Also returns exponent."""
     # Subtracting values from the data and scaling by a power of two keeps ties on a grid exact.

@@ -37,11 +37,12 @@ def max_components(shape: tuple[int, int]) -> int:
 
 
 @serial_blas()
-def pca(matrix: Transformed, n_comps: int, *, seed: int = 0) -> Components:
+def pca(matrix: Transformed, n_comps: int, *, seed: int = 0, looseness: float = 1) -> Components:
     """Centred, unscaled PCA, as Musco and Musco (2015) analyse it.
 
     Each pass multiplies the Gram matrix into `LANES` vectors and adds the results to a subspace
-    of the genes, within which the components are found exactly.
+    of the genes, within which the components are found exactly. `looseness` multiplies the
+    tolerances.
     """
     total_variance = float(matrix.moments.variance.sum())
     if total_variance == 0:
@@ -59,7 +60,7 @@ def pca(matrix: Transformed, n_comps: int, *, seed: int = 0) -> Components:
         passes += 1
         if space.size >= n_comps:
             previous, values = values, np.linalg.eigvalsh(space.gram)[::-1][:n_comps]
-            converged = space.size == n_genes or _settled(previous, values)
+            converged = space.size == n_genes or _settled(previous, values, looseness)
 
     loadings = space.combine(np.linalg.eigh(space.gram)[1][:, ::-1][:, :n_comps])
     loadings[matrix.moments.variance == 0] = 0
@@ -77,8 +78,8 @@ def pca(matrix: Transformed, n_comps: int, *, seed: int = 0) -> Components:
     )
 
 
-def _settled(previous: np.ndarray, values: np.ndarray) -> bool:
-    gain = values - previous
+def _settled(previous: np.ndarray, values: np.ndarray, looseness: float) -> bool:
+    gain = (values - previous) / looseness
     # Eigenvalues within rounding of zero never settle relative to themselves.
     relative = gain / np.maximum(values, 1e-6 * values[0])
     return bool(gain.sum() < _TOTAL_GAIN * values.sum() and relative.mean() < _COMPONENT_GAIN)

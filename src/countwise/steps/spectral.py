@@ -10,6 +10,7 @@ from countwise.core.lanes import LANES
 from countwise.core.parallel import serial_blas
 from countwise.errors import InputError, plural, warn
 from countwise.steps.affinity import Affinity
+from countwise.steps.labels import by_size
 from countwise.steps.subspace import Subspace
 
 # A vector is settled when its residual is this share of its eigenvalue's lead over the crowd.
@@ -86,8 +87,7 @@ def k_means(points: np.ndarray, n_clusters: int, seed: int) -> np.ndarray:
     # Its sums, and so its labels, would depend on the number of threads.
     with _openmp().limit(limits=1):
         labels = model.fit_predict(points)
-    _, first, labels, sizes = np.unique(labels, True, True, True)
-    return np.lexsort((first, -sizes)).argsort()[labels]
+    return by_size(labels)
 
 
 @cache

@@ -1,0 +1,176 @@
+"""Judging a neighbour graph by genes that had no part in making it.
+
+Neighbours that are truly alike agree in those genes too. Agreeing about depth or about the sample
+earns nothing, as both are taken out of the held-out values first.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from anndata import AnnData
+from scipy import sparse
+
+from countwise.api.dataset import Dataset
+from countwise.api.fits import apply_method
+from countwise.api.source import counts_of, sample_codes
+from countwise.core.counts import Counts
+from countwise.core.jit import fast_kernel
+from countwise.core.packed import PackedCounts
+from countwise.steps.pca import max_components, pca
+
+NEIGHBORS = 20
+MOST_CELLS = 5000
+FEWEST_CELLS, FEWEST_GENES = 50, 40
+N_PARTS = 4
+
+# Each favours graphs of its own kind, so both are asked.
+_JUDGES = ("pearson_analytic", "logp1_centred")
+_JUDGED_DIMS, _LEADING_DIMS = 50, 5
+ROUGH = 20
+"""How much looser than usual a PCA may be here, where noise components need not settle."""
+
+
+@dataclass(frozen=True)
+class Links:
+    """An undirected graph. Each link's weight is divided by the roots of its ends' degrees.
+
+    Without that, a few deep cells become everyone's neighbours and too many dimensions score best.
+    """
+
+    one: np.ndarray
+    other: np.ndarray
+    weight: np.ndarray
+
+    @classmethod
+    def of(cls, graph: np.ndarray) -> "Links":
+        size, k = graph.shape
+        starts = k * np.arange(size + 1)
+        directed = sparse.csr_array((np.ones(size * k), graph.ravel(), starts), (size, size))
+        both = (directed + directed.T).tocoo()
+        scale, once = both.sum(axis=1) ** -0.5, both.row < both.col
+        one, other = both.row[once].astype(np.int64), both.col[once].astype(np.int64)
+        return cls(one, other, both.data[once] * scale[one] * scale[other])
+
+    def products(self, points: np.ndarray) -> np.ndarray:
+        """Each link's weight times the dot product of its ends."""
+        products = np.empty(len(self.one))
+        _dot_products(self.one, self.other, np.ascontiguousarray(points, np.float32), products)
+        return products * self.weight
+
+    def among(self, members: np.ndarray) -> "Links":
+        """The links within a mask of nodes, which are numbered afresh."""
+        inside, number = members[self.one] & members[self.other], members.cumsum() - 1
+        return Links(number[self.one[inside]], number[self.other[inside]], self.weight[inside])
+
+
+class Fold:
+    """Some cells with three quarters of their genes (`seen`), and the rest as judges.
+
+    `cells` are positions in the AnnData from which the fold was drawn.
+    """
+
+    def __init__(
+        self, study: Dataset, cells: np.ndarray, held: np.ndarray, sample: str | None, seed: int
+    ) -> None:
+        parts = [study.counts.select(genes=genes) for genes in (~held, held)]
+        usable = np.minimum(*(part.margins.cell_totals for part in parts)) > 0
+        self.cells, self._depth = cells[usable], study.counts.margins.cell_totals[usable]
+        self.seen, self._hidden = (_packed(study, part, usable) for part in parts)
+        self._samples, self._seed = sample_codes(self.seen, sample)[0], seed
+        self._judges: list[np.ndarray] = []
+
+    def summarise_hidden_genes(self) -> None:
+        """Must come before any scoring."""
+        for method in _JUDGES:
+            values = apply_method(self._hidden, method, None, None, self._seed, {}).transformed()
+            scores = np.zeros((len(self.cells), 1), np.float32)
+            if values.moments.variance.any():
+                n_comps = min(_JUDGED_DIMS, max_components(values.shape))
+                scores = pca(values, n_comps, seed=self._seed, looseness=ROUGH).scores
+            self._judges.append(_less_group_means(scores, self._samples))
+
+    def agreement(self, links: Links) -> np.ndarray:
+        """Judges x cells: each cell's part in the autocorrelation over the graph."""
+        parts = np.zeros((len(self._judges), len(self.cells)))
+        for row, points in zip(parts, self._judges, strict=True):
+            products = links.products(points) / (np.square(points, dtype=float).sum() or 1)
+            row += sum(np.bincount(end, products, len(row)) for end in (links.one, links.other))
+        return parts
+
+    def explained_by(self, labels: np.ndarray) -> np.ndarray:
+        """For each judge, the share of variance between these groups, beyond chance."""
+        by_chance = (len(np.unique(labels)) - 1) / len(labels)
+        within = [np.square(_less_group_means(points, labels)).sum() for points in self._judges]
+        return 1 - by_chance - np.divide(within, [np.square(p).sum() or 1 for p in self._judges])
+
+    def depth_following(self, links: Links) -> float:
+        """The autocorrelation of log depth over the graph: 1 if neighbours have equal depths."""
+        logs = _less_group_means(np.log(self._depth)[:, None], self._samples)
+        return float(2 * links.products(logs).sum() / (np.square(logs).sum() or 1))
+
+    def evidence(self, links: Links, members: np.ndarray | None = None) -> float:
+        """A standard normal score if these cells, by default all, have no structure."""
+        members = np.ones(len(self.cells), bool) if members is None else members
+        links, samples = links.among(members), self._samples[members]
+        points = _less_group_means(self._judges[0][members], samples)
+        ranks = self._depth[members].argsort().argsort() / members.sum()
+        logs = np.log(self._depth[members])
+        trend = _less_group_means(np.column_stack([logs, ranks, ranks**2, ranks**3]), samples)
+        points = points - trend @ np.linalg.lstsq(trend, points, rcond=1e-6)[0]
+        # The leading dimensions alone show a faint signal that the others would drown.
+        products = (links.products(points[:, :dims]) for dims in (_LEADING_DIMS, None))
+        return max(float(each.sum() / (np.linalg.norm(each) or 1)) for each in products)
+
+
+def draw_folds(adata: AnnData, sample: str | None, n_folds: int | None, seed: int) -> list[Fold]:
+    """Folds of at most `MOST_CELLS` random cells; none if the counts are too few to tell anything.
+
+    By default there are more folds of fewer cells, whose scores are noisier.
+    """
+    rng = np.random.default_rng(seed)
+    cells = np.sort(rng.permutation(adata.n_obs)[:MOST_CELLS])
+    study = drawn_cells(adata, cells)
+    if study.n_obs < FEWEST_CELLS or study.n_vars < FEWEST_GENES:
+        return []
+    # Dealt in order of expression, so that every part has its share of the few high genes.
+    order = np.argsort(-study.counts.margins.gene_totals, kind="stable")
+    deals = rng.permuted(
+        np.resize(np.arange(N_PARTS), (-(-len(order) // N_PARTS), N_PARTS)), axis=1
+    )
+    part = deals.ravel()[order.argsort()]
+    n_folds = n_folds or int(np.clip(MOST_CELLS // 2 // study.n_obs, 1, N_PARTS))
+    folds = [Fold(study, cells, part == number, sample, seed) for number in range(n_folds)]
+    return [fold for fold in folds if len(fold.cells) >= FEWEST_CELLS]
+
+
+def drawn_cells(adata: AnnData, cells: np.ndarray) -> Dataset:
+    """Some cells in memory, with the genes that they have and whole counts."""
+    counts, features = counts_of(adata, allow_fractions=True)
+    most_entries = int(counts.margins.cell_detected[cells].sum())
+    counts = PackedCounts.of(counts.select(cells=cells), most_entries, "Drawing cells")
+    seen = counts.margins.gene_totals > 0
+    var = adata.var.iloc[features[seen]]
+    return Dataset(AnnData(obs=adata.obs.iloc[cells], var=var), counts.select(genes=seen))
+
+
+def _packed(study: Dataset, part: Counts, cells: np.ndarray) -> Dataset:
+    genes = part.margins.gene_totals > 0
+    counts = PackedCounts.of(
+        part.select(cells=cells, genes=genes), part.n_entries, "Holding out genes"
+    )
+    names = np.arange(counts.n_genes).astype(str)
+    return Dataset(AnnData(obs=study.obs[cells], var={"var_names": names}), counts)
+
+
+def _less_group_means(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    sums = sparse.csc_array((np.ones(len(groups)), groups, np.arange(len(groups) + 1))) @ points
+    return points - (sums / np.bincount(groups).clip(1)[:, None])[groups]
+
+
+@fast_kernel
+def _dot_products(one: np.ndarray, other: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+    for link in range(len(one)):
+        total = np.float32(0)
+        for dimension in range(points.shape[1]):
+            total += points[one[link], dimension] * points[other[link], dimension]
+        out[link] = total

@@ -1,0 +1,70 @@
+"""The neighbour graph again, from a random part of each cell's molecules."""
+
+from dataclasses import replace
+
+import numpy as np
+from anndata import AnnData
+from scipy import sparse
+
+from countwise.api import keys
+from countwise.api.dataset import Dataset
+from countwise.api.fits import Applied, apply_method
+from countwise.api.source import counts_of
+from countwise.core.lanes import LANES
+from countwise.core.parallel import pieces
+from countwise.core.subsample import SubsampledCells
+from countwise.errors import collecting_warnings
+from countwise.methods.model import Embedder, Metric, Transformation
+from countwise.steps.graph import connectivities
+from countwise.steps.neighbors import nearest_neighbors
+
+SHARE_KEPT = 0.7
+
+
+def thinned(adata: AnnData, applied: Applied, seed: int) -> Applied:
+    """The same fit on fewer molecules."""
+    counts = counts_of(adata, allow_fractions=True).counts
+    totals = counts.margins.cell_totals
+    targets = np.ceil(SHARE_KEPT * totals)
+    size_factors = applied.cells.size_factors * targets.clip(1) / totals.clip(1)
+    cells = replace(applied.cells, size_factors=size_factors)
+    # Apart from the seed with which markers subsample.
+    return applied._replace(
+        counts=SubsampledCells(counts, targets, seed ^ 1), cells=cells, embedding=None
+    )
+
+
+def thinned_points(adata: AnnData, applied: Applied, seed: int) -> np.ndarray:
+    """The cells placed by the same fit, or by a new one if it does not suit other cells."""
+    fewer, model = thinned(adata, applied, seed), applied.fit.parameters.model
+    if isinstance(model, Transformation):
+        values, loadings = fewer.transformed(), adata.varm["PCs"][applied.columns[applied.genes]]
+        return np.hstack(
+            [values.project(loadings[:, part]) for part in pieces(loadings.shape[1], LANES)]
+        )
+    assert isinstance(model, Embedder)
+    if model.fits_new_cells:
+        return fewer.embedded().scores
+    annotations = AnnData(obs=adata.obs, var=adata.var.iloc[applied.columns])
+    options = {name: value for name, value in applied.fit.options.items() if name != "size_factors"}
+    with collecting_warnings():
+        again = apply_method(
+            Dataset(annotations, fewer.counts), applied.fit.method, None, None, seed, options
+        )
+    return again.embedded().scores
+
+
+def thinned_graph(adata: AnnData, applied: Applied, seed: int) -> sparse.csr_matrix:
+    """Connectivities made as the AnnData's were."""
+    params, model = adata.uns[keys.NEIGHBORS]["params"], applied.fit.parameters.model
+    k = params["n_neighbors"] - 1
+    if isinstance(model, Metric):
+        with collecting_warnings():
+            return connectivities(
+                model.neighbors(*thinned(adata, applied, seed).selection(), k, None)
+            )
+    points = thinned_points(adata, applied, seed)
+    if params["use_rep"] == keys.INTEGRATED:
+        uncorrected = adata.uns["integrated"]["params"]["use_rep"]
+        points = points + adata.obsm[keys.INTEGRATED] - adata.obsm[uncorrected]
+    return connectivities(nearest_neighbors(points, k, seed=seed))

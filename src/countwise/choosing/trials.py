@@ -1,0 +1,159 @@
+"""Trying methods and numbers of dimensions on folds, and deciding between them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+
+from countwise.api.fits import Applied, apply_method
+from countwise.choosing.held_out import MOST_CELLS, NEIGHBORS, ROUGH, Fold, Links
+from countwise.errors import collecting_warnings
+from countwise.methods.model import Embedder, Metric
+from countwise.methods.registry import DEFAULT_METHOD, get_method
+from countwise.steps.neighbors import nearest_neighbors
+from countwise.steps.pca import max_components, pca
+
+DIMS = (2, 3, 5, 7, 10, 15, 20, 30, 50)
+
+# The best of a few dozen standard normal scores passes this about once in a thousand.
+_STRUCTURE = 4.0
+# The judges themselves disagree by about this much.
+_CLEAR_LEAD = 0.03
+_CLEARLY_LESS_DEPTH = 0.2
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A method in some dimensions. `agreement` is judges x the cells of every fold in turn."""
+
+    method: str
+    dims: int
+    agreement: np.ndarray
+    evidence: float
+    depth_following: float
+    links: list[Links]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Each trial's score, with the standard error of its lead over the best of the baseline.
+
+    Scores are shares of the best that any trial reached, averaged over the judges.
+    """
+
+    trials: list[Trial]
+    scores: np.ndarray
+    errors: np.ndarray
+    baseline: int
+    chosen: int
+
+    @property
+    def choice(self) -> Trial:
+        return self.trials[self.chosen]
+
+    @property
+    def evidence(self) -> float:
+        return max(trial.evidence for trial in self.trials)
+
+    @property
+    def has_structure(self) -> bool:
+        return self.evidence > _STRUCTURE
+
+    @property
+    def lead(self) -> float:
+        """Of the choice over the baseline."""
+        return float(self.scores[self.chosen] - self.scores[self.baseline])
+
+    def reason(self) -> str:
+        """Why this method, in a sentence."""
+        chosen, baseline = self.choice, self.trials[self.baseline]
+        if chosen is baseline:
+            return f"No other method clearly beat {baseline.method} at predicting held-out genes."
+        lead = f"{self.lead:+.1%} ± {self.errors[self.chosen]:.1%}"
+        if self.lead > max(self.errors[self.chosen], _CLEAR_LEAD):
+            return (
+                f"{chosen.method} predicted held-out genes better than {baseline.method} ({lead})."
+            )
+        return (
+            f"{chosen.method} predicted held-out genes as well as {baseline.method} ({lead}), and "
+            f"its neighbours follow depth less ({chosen.depth_following:.2f} against "
+            f"{baseline.depth_following:.2f})."
+        )
+
+
+def graphs_of(
+    adata: AnnData, method: str, options: Mapping[str, Any], dims: Sequence[int], seed: int
+) -> tuple[dict[int, np.ndarray], Applied, np.ndarray | None]:
+    """The neighbours in each of `dims` that the data allow, from one fit; that fit; its points."""
+    if issubclass(get_method(method).model, Embedder):
+        options = {**options, "n_comps": max(dims)}
+    applied, k = (
+        apply_method(adata, method, None, None, seed, options),
+        min(NEIGHBORS, adata.n_obs // 8),
+    )
+    model = applied.fit.parameters.model
+    if isinstance(model, Metric):
+        return {0: model.neighbors(*applied.selection(), k, None).indices}, applied, None
+    if isinstance(model, Embedder):
+        points = applied.embedded().scores
+    else:
+        values = applied.transformed()
+        points = pca(
+            values, min(max(dims), max_components(values.shape)), seed=seed, looseness=ROUGH
+        ).scores
+    possible = sorted({min(number, points.shape[1]) for number in dims})
+    return (
+        {n: nearest_neighbors(points[:, :n], k, exact=True).indices for n in possible},
+        applied,
+        points,
+    )
+
+
+def try_method(
+    folds: Sequence[Fold], method: str, options: Mapping[str, Any], dims: Sequence[int], seed: int
+) -> list[Trial]:
+    """A trial for each number of dimensions. Several are only for a nested method."""
+    with collecting_warnings():
+        graphs = [graphs_of(fold.seen, method, options, dims, seed)[0] for fold in folds]
+    trials = []
+    # The folds may differ in the most dimensions that they allow.
+    for number, own in zip(
+        graphs[0], zip(*(found.values() for found in graphs), strict=False), strict=False
+    ):
+        links = [Links.of(graph) for graph in own]
+        pairs = list(zip(folds, links, strict=True))
+        agreement = np.hstack([fold.agreement(its) for fold, its in pairs]) / len(folds)
+        evidence = float(np.mean([fold.evidence(its) for fold, its in pairs]))
+        depth = float(np.mean([fold.depth_following(its) for fold, its in pairs]))
+        trials.append(Trial(method, number, agreement, evidence, depth, links))
+    return trials
+
+
+def decide(trials: list[Trial]) -> Verdict:
+    """The best of the baseline, unless another is clearly better, or as good with less of depth."""
+    agreement = np.array([trial.agreement for trial in trials])
+    best = np.abs(agreement.sum(axis=2)).max(axis=0)
+    shares = (agreement / np.where(best > 0, best, 1)[:, None]).mean(axis=1)
+    scores, methods = shares.sum(axis=1), np.array([trial.method for trial in trials])
+    own = methods == (DEFAULT_METHOD if DEFAULT_METHOD in methods else methods[0])
+    baseline = int(np.where(own, scores, -np.inf).argmax())
+    # A link counts towards both its ends, so cells carry half as much independent evidence.
+    errors = (shares - shares[baseline]).std(axis=1) * np.sqrt(2 * shares.shape[1])
+    lead, depth = scores - scores[baseline], np.array([trial.depth_following for trial in trials])
+    is_its_best = np.array(
+        [score == scores[methods == m].max() for score, m in zip(scores, methods, strict=True)]
+    )
+    better = lead > np.maximum(errors, _CLEAR_LEAD)
+    cleaner = (
+        is_its_best & ~own & (lead > -errors) & (depth < depth[baseline] - _CLEARLY_LESS_DEPTH)
+    )
+    wanted = better if better.any() else cleaner
+    chosen = int(np.where(wanted, scores, -np.inf).argmax()) if wanted.any() else baseline
+    return Verdict(trials, scores, errors, baseline, chosen)
+
+
+def dims_for_all(dims: int, n_cells: int) -> int:
+    """More cells than were tried can support more dimensions, and hold rarer types."""
+    return max(dims, min(round(dims * max(n_cells / MOST_CELLS, 1) ** 0.25), DIMS[-1]))
