@@ -20,12 +20,15 @@ from .io.read import read
 from .methods.registry import METHODS
 from .methods.user import register
 from .outputs.benchmark import write_benchmark
+from .outputs.comparison import write_comparison
 from .pipeline.analysis import run
+from .pipeline.comparison import Comparison, compare
 from .pipeline.samples import read_samples
 from .report import write_report
 
 __all__ = [
     "METHODS",
+    "Comparison",
     "CountwiseWarning",
     "Diagnostics",
     "Fit",
@@ -33,6 +36,7 @@ __all__ = [
     "benchmark",
     "cluster",
     "cluster_summary",
+    "compare",
     "corrected_counts",
     "countspace",
     "diagnose",
@@ -59,5 +63,6 @@ __all__ = [
     "transform",
     "umap",
     "write_benchmark",
+    "write_comparison",
     "write_report",
 ]

@@ -59,3 +59,8 @@ def some(names: Iterable[object], most: int = 5) -> str:
     listed = list(names)
     shown = ", ".join(repr(str(name)) for name in listed[:most]) or "none"
     return f"{shown} and {len(listed) - most:,} more" if len(listed) > most else shown
+
+
+def describe(error: Exception) -> str:
+    """A failure, for a table."""
+    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"

@@ -82,12 +82,19 @@ def diagnose(
             f"This needs all distances: pass {_MOST_CELLS_FOR_DISTANCES:,} cells at most."
         )
     applied = apply_method(adata, method, layer, None, seed, options)
-    points, margins = _coordinates(applied, seed), applied.counts.margins
+    return diagnostics_of(adata, applied, _coordinates(applied, seed), position)
+
+
+def diagnostics_of(
+    adata: AnnData, applied: Applied, points: np.ndarray, position: int | None = None
+) -> Diagnostics:
+    """From a fit, its embedding, and the place of any marker in `var`."""
+    points, margins, method = points[:, :_DIMS], applied.counts.margins, applied.fit.method
     depth = margins.cell_totals / margins.cell_totals.mean()
     varying = points[:, np.ptp(points, axis=0) > 0]
     shown = np.pad(varying[:, :2], ((0, 0), (0, max(0, 2 - varying.shape[1]))))
     facts: dict[str, Any] = {}
-    if issubclass(model, Transformation):
+    if isinstance(applied.fit.parameters.model, Transformation):
         facts["gene_means"] = applied.counts.unit * margins.gene_totals[applied.genes] / adata.n_obs
         facts["gene_variances"] = applied.transformed().moments.variance
         if position is not None and (wanted := applied.columns[applied.genes] == position).any():

@@ -16,7 +16,7 @@ from countwise.benchmarking.plan import ALL, Plan
 from countwise.benchmarking.results import MAIN
 from countwise.benchmarking.store import Store
 from countwise.core.progress import announce, listening
-from countwise.errors import InputError
+from countwise.errors import describe
 from countwise.methods.model import Metric
 from countwise.methods.registry import Method, get_method
 from countwise.pipeline.record import checksum
@@ -76,11 +76,6 @@ def _fit(view: Dataset, *asked: Any) -> dict[str, np.ndarray]:
             return vars(fit_graphs(view, *asked))
     except Exception as error:
         raise _MethodFailed(describe(error)) from error
-
-
-def describe(error: Exception) -> str:
-    """A failure, for the table."""
-    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
 
 
 def _fits(case: Case, plan: Plan) -> Iterator[tuple[Method, str, dict[str, Any], list[int]]]:

@@ -10,13 +10,13 @@ from countwise.api.dataset import Dataset
 from countwise.api.diagnostics import Diagnostics, diagnose
 from countwise.api.genes import find_genes
 from countwise.benchmarking import cases
-from countwise.benchmarking.grid import describe, outcomes
+from countwise.benchmarking.grid import outcomes
 from countwise.benchmarking.plan import Plan, Source
 from countwise.benchmarking.results import COLUMNS, Results
 from countwise.benchmarking.scores import all_scores, cell_detail
 from countwise.benchmarking.store import Store
 from countwise.core.progress import announce, listening
-from countwise.errors import collecting_warnings, plural, some, warn
+from countwise.errors import collecting_warnings, describe, plural, some, warn
 
 
 def benchmark(*, cache: str | os.PathLike[str] | None = None, **settings: Any) -> Results:

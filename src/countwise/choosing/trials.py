@@ -149,8 +149,12 @@ def decide(trials: list[Trial]) -> Verdict:
     cleaner = (
         is_its_best & ~own & (lead > -errors) & (depth < depth[baseline] - _CLEARLY_LESS_DEPTH)
     )
-    wanted = better if better.any() else cleaner
-    chosen = int(np.where(wanted, scores, -np.inf).argmax()) if wanted.any() else baseline
+    chosen = baseline
+    if better.any():
+        chosen = int(np.where(better, scores, -np.inf).argmax())
+    elif cleaner.any():
+        # The scores cannot tell these apart, and the earlier a method, the nearer the baseline.
+        chosen = int(cleaner.argmax())
     return Verdict(trials, scores, errors, baseline, chosen)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from countwise.cli import benchmark, describe, run, second_pass, simulate, transform
+from countwise.cli import benchmark, compare, describe, run, second_pass, simulate, transform
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -15,6 +15,7 @@ app = typer.Typer(
 )
 for command in (
     run.run,
+    compare.compare,
     run.demo,
     second_pass.recluster,
     second_pass.markers,

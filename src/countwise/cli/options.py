@@ -18,6 +18,20 @@ Data = Annotated[
     Path,
     Argument(metavar="DATA", help="An h5ad, HDF5 or loom file, a table, or a folder of counts."),
 ]
+Samples = Annotated[
+    list[Path] | None,
+    Argument(metavar="DATA...", help="The counts: a file or folder for each sample."),
+]
+Sheet = Annotated[
+    Path | None,
+    Option(
+        "--samples", help="A sheet with each sample's path and metadata.", rich_help_panel=INPUT
+    ),
+]
+Batch = Annotated[
+    str | None,
+    Option("--batch", help="The column of obs that names the samples.", rich_help_panel=INPUT),
+]
 Layer = Annotated[
     str | None, Option(help="The layer that holds the counts.", rich_help_panel=INPUT)
 ]

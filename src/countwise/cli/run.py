@@ -7,40 +7,32 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Context, Option
 
 from countwise.cli import options as shared
 from countwise.cli.config import Config
 from countwise.cli.terminal import working
 
 if TYPE_CHECKING:
-    from countwise.api.dataset import Dataset
+    from countwise.pipeline.samples import Located
 
-_input = partial(Option, rich_help_panel=shared.INPUT)
 _method = partial(Option, rich_help_panel=shared.METHOD)
 _clusters = partial(Option, rich_help_panel="Clusters")
 _quality = partial(Option, rich_help_panel="Quality control")
 _limit = partial(_quality, show_default="from the data")
 
-_READING = ("genome", "transpose")
+_READING = ("layer", "genome", "transpose")
 
 
 def run(
     context: Context,
     output: shared.Folder,
-    data: Annotated[
-        list[Path] | None,
-        Argument(metavar="DATA...", help="The counts: a file or folder for each sample."),
-    ] = None,
-    sheet: Annotated[
-        Path | None, _input("--samples", help="A sheet with each sample's path and metadata.")
-    ] = None,
+    data: shared.Samples = None,
+    sheet: shared.Sheet = None,
     layer: shared.Layer = None,
     genome: shared.Genome = None,
     transpose: shared.Transpose = False,
-    sample: Annotated[
-        str | None, _input("--batch", help="The column of obs that names the samples.")
-    ] = None,
+    sample: shared.Batch = None,
     round_counts: shared.Round = False,
     method: Annotated[
         str, _method(help="How to treat the counts; see `countwise methods`.")
@@ -80,6 +72,7 @@ def run(
     remove_doublets: Annotated[
         bool, _quality("--remove-doublets/--keep-doublets", help="Set likely doublets aside.")
     ] = False,
+    plugin: shared.Plugins = None,
     config: Config = None,
     seed: shared.Seed = 0,
     threads: shared.Threads = None,
@@ -89,19 +82,11 @@ def run(
 ) -> None:
     """Counts in; an embedding, clusters, markers and a report out."""
 
-    def find() -> tuple[Callable[[], "Dataset"], list[Path]]:
-        from countwise.api.dataset import Dataset
-        from countwise.pipeline import intake, samples
+    def find() -> "Located":
+        from countwise.pipeline.samples import locate
 
-        if genome is not None and len(data or []) == 1 and data and sheet is None:
-            # A folder for each genome is no folder for each sample.
-            return partial(intake.load, data[0], genome, transpose), data
-        listed = samples.samples_of(data or [], sheet)
-        paths = [*listed["path"], *([sheet] if sheet else [])]
-        if len(paths) == 1 and data:
-            return partial(intake.load, data[0], genome, transpose), paths
-        context.params["layer"] = None
-        return lambda: Dataset.of(samples.joined(listed, layer, genome, transpose)), paths
+        shared.run_plugins(plugin)
+        return locate(data or [], sheet, layer, genome, transpose)
 
     _run(find, context.params, output)
 
@@ -117,21 +102,18 @@ def demo(
 ) -> None:
     """Run on a built-in simulation of 3,000 cells of six types."""
 
-    def find() -> tuple[Callable[[], "Dataset"], list[Path]]:
+    def find() -> "Located":
         from countwise.api.dataset import Dataset
+        from countwise.pipeline.samples import Located
         from countwise.simulate import cell_types
 
-        return lambda: Dataset.of(cell_types(rng=seed)), []
+        return Located(lambda: Dataset.of(cell_types(rng=seed)), [], None)
 
     _run(find, context.params, output)
 
 
-def _run(
-    find: Callable[[], tuple[Callable[[], "Dataset"], list[Path]]],
-    given: dict[str, Any],
-    output: Path,
-) -> None:
-    """`find` gives a loader and its files. The parameters in `given` are named as in `Settings`."""
+def _run(find: Callable[[], "Located"], given: dict[str, Any], output: Path) -> None:
+    """`given` has the command's parameters, which are named as the fields of `Settings` are."""
     start, manner = time.perf_counter(), {name: given[name] for name in ("quiet", "as_json")}
     with working(**manner):
         from countwise.api import keys
@@ -142,22 +124,21 @@ def _run(
         from countwise.pipeline.analysis import analyse
         from countwise.pipeline.settings import Settings
 
-        layer = given.get("layer")
-        load, inputs = find()
-        given = given | {"mito_genes": shared.comma_separated(given.get("mito_genes"))}
-        given["n_comps"] = shared.value_of(given.get("n_comps", "auto"))
-        names = [field.name for field in fields(Settings) if given.get(field.name) is not None]
-        settings = Settings(
-            **{name: given[name] for name in names}, options=shared.method_options(given)
-        )
+        source, names = find(), [field.name for field in fields(Settings)]
+        parsed = given | {
+            "layer": source.layer,
+            "options": shared.method_options(given),
+            "n_comps": shared.value_of(given.get("n_comps", "auto")),
+            "mito_genes": shared.comma_separated(given.get("mito_genes")),
+        }
+        settings = Settings(**{name: parsed[name] for name in names if name in parsed})
         with (
             parallel.threads(given["threads"]),
-            staged(output, outputs.FILES, overwrite=given["overwrite"], inputs=inputs) as scratch,
+            staged(
+                output, outputs.FILES, overwrite=given["overwrite"], inputs=source.files
+            ) as scratch,
         ):
-            result = analyse(load, settings, partial(outputs.check_writable, folder=scratch))
-            result.uns[keys.RUN]["parameters"] |= {
-                name: given[name] for name in _READING if name in given
-            }
-            result.uns[keys.RUN]["parameters"]["layer"] = layer
+            result = analyse(source.load, settings, partial(outputs.check_writable, folder=scratch))
+            result.uns[keys.RUN]["parameters"] |= {n: given[n] for n in _READING if n in given}
             outputs.write_outputs(result, scratch)
     print_summary(result, output, time.perf_counter() - start, **manner)

@@ -1,9 +1,10 @@
 """Several samples' files as one AnnData."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -53,6 +54,26 @@ def read_samples(
     return joined(
         samples_of(listed, None if sheet is None else Path(sheet)), layer, genome, transpose
     )
+
+
+class Located(NamedTuple):
+    """An input that is still to be read, and the layer that will then hold its counts."""
+
+    load: Callable[[], Dataset]
+    files: list[Path]
+    layer: str | None
+
+
+def locate(
+    paths: list[Path], sheet: Path | None, layer: str | None, genome: str | None, transpose: bool
+) -> Located:
+    """One data set, or several samples, as the command line names them."""
+    listed = samples_of(paths, sheet)
+    files = [*listed[PATH], *filter(None, [sheet])]
+    # With a genome, the folders within one are not samples.
+    if len(paths) == 1 and (genome or len(listed) == 1):
+        return Located(partial(intake.load, paths[0], genome, transpose), files, layer)
+    return Located(lambda: Dataset.of(joined(listed, layer, genome, transpose)), files, None)
 
 
 def samples_of(paths: list[Path], sheet: Path | None) -> pd.DataFrame:

@@ -1,12 +1,13 @@
 """Figures of a result.
 
-Every function but `diagnostics` takes an AnnData. All return a matplotlib figure, which a
+Most functions take an AnnData. All return a matplotlib figure, which a
 notebook displays and ``savefig`` writes. None of them changes its input, ``rcParams`` or pyplot's
 list of figures. To draw in a pyplot window or in a grid of your own, pass ``ax``.
 """
 
 from countwise.pl.cells import embedding
 from countwise.pl.clusters import cluster_depth, cluster_samples
+from countwise.pl.comparison import method_maps, method_scores
 from countwise.pl.components import variance
 from countwise.pl.count_space import (
     approximation_error,
@@ -32,6 +33,8 @@ __all__ = [
     "embedding",
     "gene_counts",
     "marker_dots",
+    "method_maps",
+    "method_scores",
     "qc",
     "variance",
 ]

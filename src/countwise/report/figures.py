@@ -7,7 +7,9 @@ template. The macro leaves out a figure that was not drawn, along with its capti
 import io
 import re
 import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import matplotlib as mpl
 import pandas as pd
@@ -35,38 +37,42 @@ class Picture:
 
 def draw_figures(adata: AnnData, markers: pd.DataFrame, sample: str | None) -> dict[str, Picture]:
     """Draw the figures that apply to this result."""
+    figures: dict[str, Callable[..., Figure]] = {
+        "qc": pl.qc,
+        "map": pl.embedding,
+        "depth": pl.cluster_depth,
+    }
+    if "knee" in adata.uns[keys.QC]["thresholds"]:
+        figures["ranks"] = pl.barcode_ranks
+    if not markers.empty:
+        n_genes = min(5, max(1, _DOT_PLOT_COLUMNS // markers["group"].nunique()))
+        figures["dots"] = partial(pl.marker_dots, n_genes=max(n_genes, markers["rank"].min()))
+    if keys.DOUBLET_SCORE in adata.obs:
+        figures["doublets"] = pl.doublet_scores
+    if sample is not None and adata.obs[sample].nunique() <= _MOST_SAMPLES_DRAWN:
+        figures["sample-depth"] = partial(pl.cluster_depth, groupby=sample)
+        figures["samples"] = partial(pl.cluster_samples, sample=sample)
+    used = lookup.embedding_used(adata)
+    if used == keys.INTEGRATED:
+        used = record_of(adata, used)["params"]["use_rep"]
+    if used == keys.PCA and used in adata.obsm:
+        figures["variance"] = pl.variance
+    if "eigenvalues" in record_of(adata, used):
+        figures["eigenvalues"] = partial(pl.eigenvalues, use_rep=used)
+    if "errors" in record_of(adata, used):
+        figures["errors"] = partial(pl.approximation_error, use_rep=used)
+    return pictures({name: partial(draw, adata) for name, draw in figures.items()})
+
+
+def pictures(drawings: Mapping[str, Callable[[], Figure]]) -> dict[str, Picture]:
+    """Call each drawing, in the page's own style."""
     with mpl.rc_context(), warnings.catch_warnings():
         # The page should look the same whatever style its author's notebook has set.
         mpl.rcdefaults()
         mpl.rcParams["svg.fonttype"] = "none"
         # The browser draws the text, and has the letters that matplotlib's font lacks.
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
-
-        figures = {
-            "qc": pl.qc(adata),
-            "map": pl.embedding(adata),
-            "depth": pl.cluster_depth(adata),
-        }
-        if "knee" in adata.uns[keys.QC]["thresholds"]:
-            figures["ranks"] = pl.barcode_ranks(adata)
-        if not markers.empty:
-            n_genes = min(5, max(1, _DOT_PLOT_COLUMNS // markers["group"].nunique()))
-            figures["dots"] = pl.marker_dots(adata, n_genes=max(n_genes, markers["rank"].min()))
-        if keys.DOUBLET_SCORE in adata.obs:
-            figures["doublets"] = pl.doublet_scores(adata)
-        if sample is not None and adata.obs[sample].nunique() <= _MOST_SAMPLES_DRAWN:
-            figures["sample-depth"] = pl.cluster_depth(adata, groupby=sample)
-            figures["samples"] = pl.cluster_samples(adata, sample)
-        used = lookup.embedding_used(adata)
-        if used == keys.INTEGRATED:
-            used = record_of(adata, used)["params"]["use_rep"]
-        if used == keys.PCA and used in adata.obsm:
-            figures["variance"] = pl.variance(adata)
-        if "eigenvalues" in record_of(adata, used):
-            figures["eigenvalues"] = pl.eigenvalues(adata, use_rep=used)
-        if "errors" in record_of(adata, used):
-            figures["errors"] = pl.approximation_error(adata, use_rep=used)
-        return {name: _picture(figure, name) for name, figure in figures.items()}
+        return {name: _picture(draw(), name) for name, draw in drawings.items()}
 
 
 def _picture(figure: Figure, name: str) -> Picture:

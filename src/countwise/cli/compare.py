@@ -1,0 +1,65 @@
+"""`countwise compare`."""
+
+import json
+from typing import Annotated
+
+from typer import Option
+
+from countwise.cli import options as shared
+from countwise.cli.terminal import say, working
+from countwise.errors import InputError
+
+
+def compare(
+    output: shared.Folder,
+    data: shared.Samples = None,
+    sheet: shared.Sheet = None,
+    layer: shared.Layer = None,
+    genome: shared.Genome = None,
+    transpose: shared.Transpose = False,
+    sample: shared.Batch = None,
+    labels: Annotated[str | None, Option(help="A column of obs to score against as well.")] = None,
+    methods: Annotated[str | None, Option(help="Try these, separated by commas.")] = None,
+    every_method: Annotated[bool, Option("--all", help="Try every method.")] = False,
+    budget: Annotated[float, Option(help="Otherwise, start no method after so many seconds.")] = 15,
+    qc: Annotated[bool, Option(help="Whether to set poor cells aside first.")] = True,
+    plugin: shared.Plugins = None,
+    seed: shared.Seed = 0,
+    threads: shared.Threads = None,
+    overwrite: shared.Overwrite = False,
+    quiet: shared.Quiet = False,
+    as_json: shared.AsJson = False,
+) -> None:
+    """Find which method and how many dimensions suit these counts."""
+    with working(quiet=quiet, as_json=as_json):
+        from countwise.core import parallel
+        from countwise.io.atomic import staged
+        from countwise.outputs import comparison as files
+        from countwise.pipeline.comparison import compare_loaded
+        from countwise.pipeline.samples import locate
+        from countwise.pipeline.settings import Settings
+
+        if every_method and methods:
+            raise InputError("Give --methods or --all, not both.")
+        shared.run_plugins(plugin)
+        source = locate(data or [], sheet, layer, genome, transpose)
+        settings = Settings(layer=source.layer, sample=sample, qc=qc, round_counts=True, seed=seed)
+        named = {"--samples": sheet, "--layer": layer, "--genome": genome, "--batch": sample}
+        words = [*(data or []), *(word for pair in named.items() if pair[1] for word in pair)]
+        words += ["--transpose"] * transpose + ["--no-qc"] * (not qc)
+        with (
+            parallel.threads(threads),
+            staged(output, files.FILES, overwrite=overwrite, inputs=source.files) as scratch,
+        ):
+            tried = "all" if every_method else shared.comma_separated(methods)
+            found = compare_loaded(source.load, settings, tried, budget, labels)
+            facts = files.write_files(found, scratch, [str(word) for word in words])
+    for warning in [
+        *found.record["warnings"],
+        *(f"{m} failed: {e}" for m, e in found.failed.items()),
+    ]:
+        say("Warning", warning)
+    if as_json:
+        print(json.dumps(facts, indent=2))
+    elif not quiet:
+        print(f"\n{found}\n\n{facts['command']}\n\nPage      {output / files.PAGE}")

@@ -1,0 +1,40 @@
+"""The files of a comparison."""
+
+import json
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+from countwise.io.atomic import staged
+from countwise.io.write_table import write_table
+from countwise.pipeline.comparison import Comparison
+from countwise.report.comparison import render_comparison
+
+TABLE, PAGE, RECORD = FILES = "compare.csv", "compare.html", "compare.json"
+
+
+def write_comparison(
+    found: Comparison, folder: str | os.PathLike[str], *, overwrite: bool = False
+) -> None:
+    """Write what `compare` found as ``compare.csv``, ``compare.html`` and ``compare.json``."""
+    with staged(Path(folder), FILES, overwrite=overwrite) as scratch:
+        write_files(found, scratch, ["DATA"])
+
+
+def write_files(found: Comparison, folder: Path, words: list[str]) -> dict[str, Any]:
+    """`words` are the arguments that name the input. Returns what the JSON file holds."""
+    facts = {name: getattr(found, name) for name in ("verdict", "conclusion", "method", "dims")}
+    facts |= {"command": _command(found, words), "failed": found.failed, "skipped": found.skipped}
+    write_table(found.table, folder / TABLE)
+    # The page is for passing on, so it names no folders.
+    page = render_comparison(found, _command(found, [Path(word).name for word in words]))
+    (folder / PAGE).write_text(page, encoding="utf-8", errors="replace")
+    (folder / RECORD).write_text(
+        json.dumps(facts | found.record, indent=2) + "\n", encoding="utf-8"
+    )
+    return facts
+
+
+def _command(found: Comparison, words: list[str]) -> str:
+    return found.options and f"countwise run {shlex.join(words)} -o results {found.options}"

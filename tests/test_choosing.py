@@ -1,0 +1,145 @@
+"""Choosing from the counts: the held-out score, `compare`, and the defaults of a run."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from anndata import AnnData
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import countwise as cw
+from countwise.choosing.clusters import stability
+from countwise.metrics import adjusted_rand_index
+
+from helpers import annotated, countwise, dense, gamma_poisson, transformed
+
+QUICK = {"qc": False, "umap": False, "doublets": False}
+TYPES = cw.simulate.cell_types(500, 800, n_types=4, damaged=0)
+
+
+def test_the_centred_log_is_the_log_less_its_poisson_mean():
+    counts = gamma_poisson(40, 30, spread=1, level=2)
+    counts[:, 0] *= 300
+    depth = counts.sum(axis=1, keepdims=True) / counts.sum(axis=1).mean()
+    law = stats.poisson(depth * counts.mean(axis=0))
+    low, width = law.ppf(1e-12), int((law.ppf(1 - 1e-12) - law.ppf(1e-12)).max()) + 1
+    mean = sum(law.pmf(low + step) * np.log1p((low + step) / depth) for step in range(width))
+    assert_allclose(
+        transformed(counts, "logp1_centred"), np.log1p(counts / depth) - mean, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("overdispersion", [0, 0.3])
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_of_varied_depth_has_one_cluster_and_no_markers(overdispersion, seed):
+    adata = cw.simulate.null(600, 800, overdispersion=overdispersion, rng=seed)
+    with pytest.warns(cw.CountwiseWarning, match="No structure found"):
+        result = cw.run(adata, **QUICK)
+    assert result.obs["cluster"].nunique() == 1
+    assert "rank_genes_groups" not in result.uns
+
+
+def test_one_percent_of_the_cells_are_found_and_the_rest_stay_whole():
+    adata, rng = cw.simulate.null(2000, 800, overdispersion=0.1), np.random.default_rng(0)
+    counts = dense(adata.X).astype(int)
+    counts[:20, :30] += rng.poisson(0.003 * counts[:20].sum(axis=1, keepdims=True), (20, 30))
+    result = cw.run(annotated(counts), **QUICK)
+    assert adjusted_rand_index(result.obs["cluster"], np.arange(2000) < 20) > 0.95
+
+
+def test_a_smooth_trajectory_is_structure():
+    rng, position = np.random.default_rng(0), np.linspace(-1, 1, 500)[:, None]
+    mean = rng.lognormal(0, 0.5, (500, 1)) * np.exp(
+        rng.normal(-1, 1, 600) + 0.3 * position * rng.normal(size=600)
+    )
+    choices = cw.run(annotated(rng.poisson(mean)), **QUICK).uns["countwise"]["choices"]
+    assert choices["n_clusters"] > 1
+    assert choices["dims"] <= 5
+
+
+def test_a_named_batch_is_no_structure():
+    counts, second = dense(cw.simulate.null(500, 600).X).astype(int), np.arange(500) % 2 == 1
+    rng = np.random.default_rng(0)
+    counts[second] = rng.binomial(counts[second], rng.uniform(0.3, 1, 600))
+    adata = annotated(counts)
+    adata.obs["lane"] = second
+    assert cw.compare(adata, "logp1").verdict == "no difference"
+    assert cw.compare(adata, "logp1", sample="lane").verdict == "no structure"
+
+
+def test_a_run_says_what_it_chose_and_how_to_pin_it(tmp_path):
+    TYPES.write_h5ad(tmp_path / "in.h5ad")
+    printed = countwise("run", tmp_path / "in.h5ad", "-o", tmp_path / "auto").stdout
+    choices = json.loads((tmp_path / "auto" / "run.json").read_text())["choices"]
+    assert 3 <= choices["dims"] <= 10
+    assert choices["pin"] in printed
+    assert choices["pin"] in (tmp_path / "auto" / "report.html").read_text()
+    countwise("run", tmp_path / "in.h5ad", "-o", tmp_path / "pinned", *choices["pin"].split())
+    auto, pinned = (cw.read(tmp_path / name / "result.h5ad") for name in ("auto", "pinned"))
+    assert_array_equal(auto.obsm["X_pca"], pinned.obsm["X_pca"])
+    assert adjusted_rand_index(auto.obs["cluster"], auto.obs["label"]) == 1
+    assert auto.obs["cluster_1.5"].nunique() > 4
+
+
+@pytest.mark.parametrize("method", ["logp1", "glmpca", "countland_subsampled", "sanity_dists"])
+def test_real_types_are_stable_and_arbitrary_splits_are_not(method):
+    real, split = (
+        cw.cluster_summary(cw.run(TYPES, method, n_comps=6, n_clusters=n, **QUICK)) for n in (4, 16)
+    )
+    assert real["stability"].min() > 0.95
+    assert split["stability"].median() < 0.8
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=1))
+def test_stability_is_the_best_jaccard_index(pairs):
+    one, other = (np.unique(labels, return_inverse=True)[1] for labels in zip(*pairs, strict=True))
+    expected = [
+        max(
+            ((one == a) & (other == b)).sum() / ((one == a) | (other == b)).sum()
+            for b in set(other)
+        )
+        for a in range(one.max() + 1)
+    ]
+    assert_allclose(stability(one, other), expected)
+
+
+def test_compare_ranks_methods_and_survives_a_failure():
+    cw.register("broken", lambda counts: 1 / 0)
+    found = cw.compare(TYPES, ["raw_counts", "broken", "glmpca", "sanity_dists"], labels="label")
+    del cw.METHODS["broken"]
+    assert (found.verdict, found.method) == ("no difference", "logp1")
+    assert found.ranking["method"].iloc[-1] == "raw_counts"
+    assert found.table.query("method == 'logp1' and dims == 5")["purity"].item() > 99
+    assert list(found.failed) == ["broken"]
+
+
+def test_compare_declines_on_too_few_cells(tmp_path):
+    found = cw.compare(TYPES[:20].copy())
+    assert (found.verdict, found.method) == ("cannot tell", None)
+    cw.write_comparison(found, tmp_path)
+    assert "Cannot tell" in (tmp_path / "compare.html").read_text()
+
+
+def test_the_command_keeps_to_its_budget_and_gives_the_next_command(tmp_path):
+    AnnData(TYPES.X, TYPES.obs, TYPES.var).write_h5ad(tmp_path / "my data.h5ad")
+    done = countwise(
+        "compare", tmp_path / "my data.h5ad", "-o", tmp_path, "--budget", 1e-6, "--json"
+    )
+    facts = json.loads(done.stdout)
+    assert set(pd.read_csv(tmp_path / "compare.csv")["method"]) == {
+        "logp1",
+        "logp1_centred",
+        "pearson_analytic",
+    }
+    assert "glmpca" in facts["skipped"]
+    assert (
+        f"my data.h5ad' -o results --method {facts['method']} --dims {facts['dims']}"
+        in facts["command"]
+    )
+    page = (tmp_path / "compare.html").read_text()
+    assert all(f'id="figure-{name}"' in page for name in ("scores", "maps", "diagnostics"))
+    assert str(tmp_path) not in page
