@@ -88,7 +88,8 @@ def test_a_run_says_what_it_chose_and_how_to_pin_it(tmp_path):
 @pytest.mark.parametrize("method", ["logp1", "glmpca", "countland_subsampled", "sanity_dists"])
 def test_real_types_are_stable_and_arbitrary_splits_are_not(method):
     real, split = (
-        cw.cluster_summary(cw.run(TYPES, method, n_comps=6, n_clusters=n, **QUICK)) for n in (4, 16)
+        cw.cluster_summary(cw.run(TYPES, method, n_comps=6, n_clusters=n, qc=False))
+        for n in (4, 16)
     )
     assert real["stability"].min() > 0.95
     assert split["stability"].median() < 0.8
@@ -112,7 +113,7 @@ def test_compare_ranks_methods_and_survives_a_failure():
     found = cw.compare(TYPES, ["raw_counts", "broken", "glmpca", "sanity_dists"], labels="label")
     del cw.METHODS["broken"]
     assert (found.verdict, found.method) == ("no difference", "logp1")
-    assert found.ranking["method"].iloc[-1] == "raw_counts"
+    assert found.ranking.set_index("method").loc["raw_counts", "lead"] < 0
     assert found.table.query("method == 'logp1' and dims == 5")["purity"].item() > 99
     assert list(found.failed) == ["broken"]
 

@@ -153,7 +153,7 @@ def test_a_failure_while_writing_leaves_everything_as_it_was(data, tmp_path, mon
     [
         (["--method", "pearsons"], "Did you mean pearson?"),
         (["--set", "clip"], "NAME=VALUE"),
-        (["--set", "n_comps=3"], "no option 'n_comps'"),
+        (["--set", "n_comps=3"], "the option 'n_comps'"),
         (["--method", "pearson", "--overdispersion", "-1"], "between 0 and"),
         (["--size-factors", "lane"], "one number for each"),
         (["--mito-genes", "GENE1,nope"], "No gene is named 'nope'"),

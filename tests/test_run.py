@@ -126,8 +126,8 @@ def test_a_transposed_matrix_is_refused():
 @pytest.mark.parametrize("n_cells", [3, 8, 20])
 def test_a_handful_of_cells(n_cells):
     with pytest.warns(cw.CountwiseWarning) as caught:
-        found = cw.run(annotated(gamma_poisson(n_cells, 300)))
-    assert found.obsm["X_pca"].shape == (n_cells, n_cells - 1)
+        found = cw.run(annotated(gamma_poisson(n_cells, 300)), n_comps=30)
+    assert found.obsm["X_pca"].shape == (n_cells, min(n_cells - 1, 30))
     assert [str(warning.message) for warning in caught] == found.uns["countwise"]["warnings"]
 
 
@@ -135,7 +135,8 @@ def test_a_handful_of_cells(n_cells):
     ("options", "message"),
     [
         ({"method": "log1p"}, "Did you mean logp1"),
-        ({"overdispersion": 0.1}, "logp1 has no option 'overdispersion'"),
+        ({"method": "logp1", "clip": 3}, "logp1 has no option 'clip'"),
+        ({"overdispersion": 0.1}, "Not every method has the option 'overdispersion'"),
         ({"n_comps": 0}, "dimensions must be a whole number"),
         ({"resolution": 2, "n_clusters": 3}, "not both"),
         ({"qc": False, "min_genes": 3}, "quality control is off"),
@@ -152,7 +153,8 @@ def test_bad_options(simulated, options, message):
 
 
 def test_clusters_that_follow_depth_or_a_sample_are_flagged(result):
-    noise = cw.run(annotated(gamma_poisson(600, 1500, level=-2, spread=0.7)), umap=False, n_comps=5)
+    noise = annotated(gamma_poisson(600, 1500, level=-2, spread=0.7))
+    noise = cw.run(noise, "logp1", n_comps=5, resolution=1, umap=False)
     assert cw.cluster_summary(noise)["follows_depth"].any()
     adata = result.copy()
     adata.obs["donor"] = np.where(adata.obs["cluster"] == "3", 0, np.arange(adata.n_obs) % 2)

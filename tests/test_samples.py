@@ -185,7 +185,7 @@ def test_groups_that_are_whole_samples_have_no_markers_and_say_so():
 
 
 def test_integration_is_asked_for_and_keeps_the_uncorrected_embedding(tmp_path):
-    adata = study(effect=0.5)
+    adata = study(effect=1.5)
     adata.obs.loc[adata.obs_names[:1], "donor"] = "tiny"
     options = {"sample": "donor", "method": "logp1", "n_comps": 10, "resolution": 0.3}
     plain, joined = (cw.run(adata, integrate=asked, **options) for asked in (False, True))

@@ -167,7 +167,7 @@ def compare_loaded(
         adata = prepare(load_with_labels, settings, record)
         folds = draw_folds(adata, record.analysed_by, None, settings.seed)
         if not folds:
-            why = f"It takes {FEWEST_CELLS} cells and {FEWEST_GENES} genes with counts to tell methods apart."
+            why = f"It takes {FEWEST_CELLS} cells and {FEWEST_GENES} genes to tell methods apart."
             return Comparison("cannot tell", f"Cannot tell. {why}", record=record.as_dict())
         parallel.for_each(Fold.summarise_hidden_genes, folds)
         study = drawn_cells(adata, folds[0].cells)

@@ -38,9 +38,15 @@ def warn_of_oddities(adata: AnnData, source: Source) -> None:
     shares = gene_totals[top].cumsum() / max(gene_totals.sum(), 1)
     if (tags := pd.Series(names, dtype=object).str.contains(_TAG_NAME).to_numpy(bool)).any():
         warn(f"Some features are not named like genes: {some(names[tags])}. {advice}")
-    elif counts.n_genes >= _FEWEST_TO_JUDGE and shares[-1] > _MOST:
+    elif counts.n_genes >= _FEWEST_TO_JUDGE and shares[-1] > _MOST and _stand_out(gene_totals):
         few = top[: np.searchsorted(shares, _MOST) + 1]
         warn(
             f"A few features dominate: {len(few)} hold {shares[len(few) - 1]:.0%} of all counts "
             f"({some(names[few])}). {advice}"
         )
+
+
+def _stand_out(gene_totals: np.ndarray) -> bool:
+    """Whether the top features are more than the end of a long tail, as a small panel has."""
+    descending = np.sort(gene_totals)[::-1]
+    return bool(descending[:_FEW].sum() > 4 * descending[_FEW : 2 * _FEW].sum())

@@ -34,6 +34,7 @@ _BACKFITS = 10
 _SWEEPS = 2
 _BLOCKS = 20
 _TOLERANCE = 0.05
+_APART = 0.02
 
 _TRAINING_CELLS = 10_000
 _KMEANS_ROUNDS = 10
@@ -102,10 +103,19 @@ def shifted_harmony(
     count = n_clusters or min(max(round(len(points) / _CELLS_PER_CLUSTER), 1), _MAX_CLUSTERS)
     centres = _first_centres(original, count, rng)
     clusters = _SoftClusters(codes[order], sizes, len(centres), diversity)
+    clusters.assign(corrected, centres, rng)
+    if clusters.mixing() < _APART:
+        # No cluster spans two samples, so nothing says how far apart they lie but their means.
+        for cells in np.split(corrected, sizes.cumsum()[:-1]):
+            cells -= cells.sum(axis=0) / (len(cells) + _LEAST_RIDGE)
+        centres = _first_centres(corrected, count, rng)
+        clusters = _SoftClusters(codes[order], sizes, len(centres), diversity)
+        clusters.assign(corrected, centres, rng)
     rounds = 0
     while rounds < max_rounds:
         announce("Integrating samples", rounds, max_rounds)
-        clusters.assign(corrected, centres, rng)
+        if rounds:
+            clusters.assign(corrected, centres, rng)
         means, offsets = clusters.regress(original)
         moved = clusters.correct(original, offsets, corrected)
         centres = _directions(means)
@@ -178,6 +188,12 @@ class _SoftClusters:
         expected = self._expected()
         balance = ((2 * expected + 1) / (self.observed + expected + 1)).astype(np.float32)
         _share_out(cells, self.codes, affinities, balance**diversity, self.shares, self.observed)
+
+    def mixing(self) -> float:
+        """The chance that two cells of a cluster are of different samples, over that of any two."""
+        within = self.observed / np.maximum(self.observed.sum(axis=0), _TINY)
+        differing = (self.observed * (1 - within)).sum() / len(self.codes)
+        return float(differing / (1 - np.square(self.proportions).sum()))
 
     def _expected(self) -> np.ndarray:
         """Samples x clusters: the cells in each, were all clusters evenly mixed."""
