@@ -22,6 +22,7 @@ _STRUCTURE = 4.0
 # The judges themselves disagree by about this much.
 _CLEAR_LEAD = 0.03
 _CLEARLY_LESS_DEPTH = 0.2
+_KIN = "logp1_centred"
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class Verdict:
         if chosen is baseline:
             return f"No other method clearly beat {baseline.method} at predicting held-out genes."
         lead = f"{self.lead:+.1%} ± {self.errors[self.chosen]:.1%}"
-        if self.lead > max(self.errors[self.chosen], _CLEAR_LEAD):
+        if self.lead > max(2 * self.errors[self.chosen], _CLEAR_LEAD):
             return (
                 f"{chosen.method} predicted held-out genes better than {baseline.method} ({lead})."
             )
@@ -137,24 +138,29 @@ def decide(trials: list[Trial]) -> Verdict:
     best = np.abs(agreement.sum(axis=2)).max(axis=0)
     shares = (agreement / np.where(best > 0, best, 1)[:, None]).mean(axis=1)
     scores, methods = shares.sum(axis=1), np.array([trial.method for trial in trials])
-    own = methods == (DEFAULT_METHOD if DEFAULT_METHOD in methods else methods[0])
-    baseline = int(np.where(own, scores, -np.inf).argmax())
-    # A link counts towards both its ends, so cells carry half as much independent evidence.
-    errors = (shares - shares[baseline]).std(axis=1) * np.sqrt(2 * shares.shape[1])
-    lead, depth = scores - scores[baseline], np.array([trial.depth_following for trial in trials])
-    is_its_best = np.array(
-        [score == scores[methods == m].max() for score, m in zip(scores, methods, strict=True)]
-    )
-    better = lead > np.maximum(errors, _CLEAR_LEAD)
-    cleaner = (
-        is_its_best & ~own & (lead > -errors) & (depth < depth[baseline] - _CLEARLY_LESS_DEPTH)
-    )
-    chosen = baseline
-    if better.any():
-        chosen = int(np.where(better, scores, -np.inf).argmax())
-    elif cleaner.any():
-        # The scores cannot tell these apart, and the earlier a method, the nearer the baseline.
-        chosen = int(cleaner.argmax())
+
+    def errors_from(reference: int) -> np.ndarray:
+        # A link counts towards both its ends, so cells carry half as much independent evidence.
+        return (shares - shares[reference]).std(axis=1) * np.sqrt(2 * shares.shape[1])
+
+    def entry_of(method: str) -> int:
+        """The middle of the dimensions that are as good as its best, which noise moves less."""
+        top = int(np.where(methods == method, scores, -np.inf).argmax())
+        near = np.flatnonzero((methods == method) & (scores >= scores[top] - errors_from(top)))
+        return int(near[len(near) // 2] if len(near) > 2 else top)
+
+    entries = {str(method): entry_of(method) for method in dict.fromkeys(methods)}
+    chosen = baseline = entries.get(DEFAULT_METHOD, entries[methods[0]])
+    errors, lead = errors_from(baseline), scores - scores[baseline]
+    margin, depth = np.maximum(2 * errors, _CLEAR_LEAD), trials[baseline].depth_following
+    if better := [entry for entry in entries.values() if lead[entry] > margin[entry]]:
+        chosen = max(better, key=scores.__getitem__)
+    else:
+        # Only the baseline's nearest kin is trusted on a tie: the others differ in more than depth.
+        following = np.array([trial.depth_following for trial in trials])
+        cleaner = (methods == _KIN) & (lead > -margin) & (following < depth - _CLEARLY_LESS_DEPTH)
+        if cleaner.any():
+            chosen = int(np.where(cleaner, scores, -np.inf).argmax())
     return Verdict(trials, scores, errors, baseline, chosen)
 
 
