@@ -12,10 +12,14 @@ from pathlib import Path
 
 import harness
 
-TOOLS = ("countwise", "scanpy", "brisc")
+TOOLS = ("countwise", "scanpy", "brisc", "scranpy")
+SAME_WORK = (
+    "--method logp1 --n-genes 2000 --dims 50 --resolution 1 --no-qc --no-doublets --no-stability"
+)
 COLUMNS = {
     "read": ("read",),
     "to PCA": ("qc", "embed"),
+    "extras": ("doublets", "choose", "stability"),
     "neighbours": ("neighbors",),
     "Leiden": ("cluster",),
     "UMAP": ("umap",),
@@ -27,12 +31,14 @@ COLUMNS = {
 Figures = dict[str, float]
 
 
-def command(tool: str, data: Path, folder: Path, threads: int) -> list[object]:
+def command(tool: str, folder: Path, options: argparse.Namespace) -> list[object]:
     """The command that leaves the tool's `result.h5ad` and `run.json` in `folder`."""
+    data, threads, umap = options.data, options.threads, ["--no-umap"] * options.no_umap
     if tool != "countwise":
-        return [sys.executable, harness.FOLDER / f"workflow_{tool}.py", data, folder, threads]
-    options = f"--no-qc --n-genes 2000 --dims 50 --threads {threads} --overwrite".split()
-    return [sys.executable, "-m", "countwise", "run", data, "-o", folder, *options]
+        script = harness.FOLDER / f"workflow_{tool}.py"
+        return [sys.executable, script, data, folder, threads, *umap]
+    words = ["--threads", threads, *umap, *([] if options.defaults else SAME_WORK.split())]
+    return [sys.executable, "-m", "countwise", "run", data, "-o", folder, *words]
 
 
 def run_once(tool: str, scratch: Path, options: argparse.Namespace) -> Figures:
@@ -41,7 +47,7 @@ def run_once(tool: str, scratch: Path, options: argparse.Namespace) -> Figures:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     usage = harness.measure(
-        command(tool, options.data, folder, options.threads),
+        command(tool, folder, options),
         threads=options.threads,
         variables={"NUMBA_CACHE_DIR": scratch / "numba"} if options.cold else None,
     )
@@ -104,6 +110,8 @@ def main() -> None:
     parser.add_argument("--threads", type=harness.positive, default=2)
     parser.add_argument("--repeats", type=harness.positive, default=3)
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
+    parser.add_argument("--no-umap", action="store_true")
+    parser.add_argument("--defaults", action="store_true", help="give countwise no options")
     parser.add_argument("--cold", action="store_true", help="start from an empty Numba cache")
     options = parser.parse_args()
 

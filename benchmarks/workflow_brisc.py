@@ -10,7 +10,7 @@ from brisc import SingleCell
 from stopwatch import Stopwatch
 
 
-def main(data: Path, folder: Path, threads: int) -> None:
+def main(data: Path, folder: Path, threads: int, umap: bool) -> None:
     """Analyse `data`, and write `result.h5ad` and `run.json` into `folder`."""
     watch = Stopwatch()
     with watch.step("read"):
@@ -21,8 +21,9 @@ def main(data: Path, folder: Path, threads: int) -> None:
         cells = cells.neighbors().shared_neighbors()
     with watch.step("cluster"):
         cells = cells.cluster()
-    with watch.step("umap"):
-        cells = cells.umap()
+    if umap:
+        with watch.step("umap"):
+            cells = cells.umap()
     with watch.step("markers"):
         cells.find_markers("cluster")
     with watch.step("write"):
@@ -31,4 +32,4 @@ def main(data: Path, folder: Path, threads: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), "--no-umap" not in sys.argv)

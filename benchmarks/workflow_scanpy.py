@@ -7,7 +7,7 @@ import scanpy as sc
 from stopwatch import Stopwatch
 
 
-def main(data: Path, folder: Path, threads: int) -> None:
+def main(data: Path, folder: Path, threads: int, umap: bool) -> None:
     """Analyse `data`, and write `result.h5ad` and `run.json` into `folder`."""
     sc.settings.n_jobs = threads
     watch = Stopwatch()
@@ -22,8 +22,9 @@ def main(data: Path, folder: Path, threads: int) -> None:
         sc.pp.neighbors(adata)
     with watch.step("cluster"):
         sc.tl.leiden(adata, flavor="igraph", n_iterations=2, directed=False, key_added="cluster")
-    with watch.step("umap"):
-        sc.tl.umap(adata)
+    if umap:
+        with watch.step("umap"):
+            sc.tl.umap(adata)
     with watch.step("markers"):
         sc.tl.rank_genes_groups(adata, "cluster", method="wilcoxon")
     with watch.step("write"):
@@ -32,4 +33,4 @@ def main(data: Path, folder: Path, threads: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), "--no-umap" not in sys.argv)

@@ -37,7 +37,7 @@ def finished(data, tmp_path_factory):
 
 def test_the_files_agree_with_the_library(data, finished):
     folder, summary = finished
-    assert sorted(contents(folder)) == sorted(outputs.FILES)
+    assert sorted(contents(folder)) == sorted(outputs.Files())
     saved, expected = ad.read_h5ad(folder / "result.h5ad"), cw.run(cw.read(data))
     assert list(saved.obs["cluster"]) == list(expected.obs["cluster"])
     assert_array_equal(dense(saved.X), dense(expected.X))

@@ -14,6 +14,7 @@ from .api.rounding import round_counts
 from .api.subcluster import subcluster
 from .api.transform import corrected_counts, transform
 from .benchmarking.runner import benchmark
+from .core.memory import memory
 from .core.parallel import threads
 from .errors import CountwiseWarning, InputError
 from .io.read import read
@@ -47,6 +48,7 @@ __all__ = [
     "load_fit",
     "marker_table",
     "markers",
+    "memory",
     "metrics",
     "neighbors",
     "pl",

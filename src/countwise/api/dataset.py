@@ -11,7 +11,7 @@ from scipy import sparse
 from countwise.core.counts import Counts
 from countwise.core.fractions import Rounded
 from countwise.core.rows import Rows
-from countwise.core.validate import as_counts
+from countwise.io.lazy import any_counts, as_dask, counts_array, is_lazy
 
 _SLOTS = ("obsm", "varm", "obsp", "varp", "layers")
 
@@ -19,7 +19,7 @@ _SLOTS = ("obsm", "varm", "obsp", "varp", "layers")
 class Dataset(AnnData):  # type: ignore[misc]
     """Has no `X`. The functions of `api` use `counts` in its place.
 
-    `matrix` is anything that `as_counts` takes, and is never changed. If it is fractional, it is
+    `matrix` is anything that `any_counts` takes, and is never changed. If it is fractional, it is
     what the result holds, whether or not the analysis rounds it.
     """
 
@@ -35,10 +35,12 @@ class Dataset(AnnData):  # type: ignore[misc]
             obs=annotations.obs.copy(),
             var=annotations.var.copy(),
             uns=deepcopy(dict(annotations.uns)),
-            raw=None if raw is None else {"X": raw.X, "var": raw.var, "varm": dict(raw.varm)},
+            raw=None
+            if raw is None
+            else {"X": as_dask(raw.X), "var": raw.var, "varm": dict(raw.varm)},
             **slots,
         )
-        self.matrix = matrix
+        self.matrix = as_dask(matrix)
 
     @classmethod
     def of(cls, adata: AnnData) -> "Dataset":
@@ -49,13 +51,15 @@ class Dataset(AnnData):  # type: ignore[misc]
         """Every feature's counts."""
         if isinstance(self.matrix, Counts):
             return self.matrix
-        return as_counts(self.matrix, "X", self.obs_names, self.var_names)
+        return any_counts(self.matrix, "X", self.obs_names, self.var_names)
 
     @cached_property
     def fractional(self) -> sparse.csr_matrix | None:
         """The values as given, if they are not whole."""
         if self.counts.fractions is None:
             return None
+        if is_lazy(self.matrix):
+            return sparse.csr_matrix(self.matrix.compute())
         return sparse.csr_matrix(
             self.matrix.whole() if isinstance(self.matrix, Rows) else self.matrix
         )
@@ -72,7 +76,10 @@ class Dataset(AnnData):  # type: ignore[misc]
         return part
 
     def to_anndata(self) -> AnnData:
-        """A copy with the counts in `X`."""
+        """A copy with the counts in `X`, as a Dask array if they are on disk."""
         adata = self.copy()
-        adata.X = self.counts.to_csr() if self.fractional is None else self.fractional.copy()
+        if self.fractional is not None:
+            adata.X = self.fractional.copy()
+        else:
+            adata.X = counts_array(self.counts) if self.counts.on_disk else self.counts.to_csr()
         return adata

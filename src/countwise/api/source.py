@@ -11,8 +11,9 @@ from countwise.api import keys
 from countwise.api.dataset import Dataset
 from countwise.api.genes import expression_features, find_genes
 from countwise.core.counts import Counts
-from countwise.core.validate import NotCountsError, as_counts
+from countwise.core.csr import NotCountsError
 from countwise.errors import InputError, plural, some
+from countwise.io.lazy import any_counts
 
 RAW = "raw.X"
 
@@ -160,7 +161,7 @@ def _any_counts(adata: AnnData, layer: str | None) -> Counts:
     matrix = adata.X if layer is None else adata.layers[layer]
     if matrix is None:
         raise NotCountsError("X is empty.")
-    return as_counts(matrix, matrix_name(layer), adata.obs_names, adata.var_names)
+    return any_counts(matrix, matrix_name(layer), adata.obs_names, adata.var_names)
 
 
 def _is_stale(adata: AnnData, layer: str | None) -> bool:
@@ -170,7 +171,7 @@ def _is_stale(adata: AnnData, layer: str | None) -> bool:
 
 def _holds_counts(matrix: Any) -> bool:
     try:
-        as_counts(matrix)
+        any_counts(matrix)
     except InputError:
         return False
     return True

@@ -3,7 +3,7 @@
 import json
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from countwise.cli import options as shared
 from countwise.cli.terminal import say, working
@@ -11,6 +11,7 @@ from countwise.errors import InputError
 
 
 def compare(
+    context: Context,
     output: shared.Folder,
     data: shared.Samples = None,
     sheet: shared.Sheet = None,
@@ -26,13 +27,14 @@ def compare(
     plugin: shared.Plugins = None,
     seed: shared.Seed = 0,
     threads: shared.Threads = None,
+    memory: shared.Memory = None,
+    scheduler: shared.Scheduler = None,
     overwrite: shared.Overwrite = False,
     quiet: shared.Quiet = False,
     as_json: shared.AsJson = False,
 ) -> None:
     """Find which method and how many dimensions suit these counts."""
     with working(quiet=quiet, as_json=as_json):
-        from countwise.core import parallel
         from countwise.io.atomic import staged
         from countwise.outputs import comparison as files
         from countwise.pipeline.comparison import compare_loaded
@@ -48,7 +50,7 @@ def compare(
         words = [*(data or []), *(word for pair in named.items() if pair[1] for word in pair)]
         words += ["--transpose"] * transpose + ["--no-qc"] * (not qc)
         with (
-            parallel.threads(threads),
+            shared.resources(context.params),
             staged(output, files.FILES, overwrite=overwrite, inputs=source.files) as scratch,
         ):
             tried = "all" if every_method else shared.comma_separated(methods)

@@ -1,7 +1,8 @@
 """The arguments and options that commands share, each spelled and explained once."""
 
 import runpy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,7 +17,9 @@ INPUT, METHOD = "Input", "Method"
 
 Data = Annotated[
     Path,
-    Argument(metavar="DATA", help="An h5ad, HDF5 or loom file, a table, or a folder of counts."),
+    Argument(
+        metavar="DATA", help="An h5ad, Zarr, HDF5 or loom file, a table, or a folder of counts."
+    ),
 ]
 Samples = Annotated[
     list[Path] | None,
@@ -109,6 +112,17 @@ Plugins = Annotated[
 Folder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write.")]
 Seed = Annotated[int, Option(help="The same seed gives the same result, on any number of threads.")]
 Threads = Annotated[int | None, Option(help="How many threads to use.", show_default="all CPUs")]
+Memory = Annotated[
+    str | None,
+    Option(
+        metavar="SIZE",
+        help="The most memory to use, such as 4G. Counts that do not fit stay on disk.",
+        show_default="what is free",
+    ),
+]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Make the passes over the counts on a Dask cluster.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only warnings and errors.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -121,9 +135,22 @@ _WORDS = {"true": True, "false": False, "none": None}
 
 
 def load(data: Path, genome: str | None, transpose: bool) -> "AnnData":
-    from countwise.io.read import read
+    from countwise.pipeline.intake import load_with_x
 
-    return read(data, genome=genome, transpose=transpose)
+    return load_with_x(data, genome, transpose)
+
+
+@contextmanager
+def resources(given: Mapping[str, Any]) -> Iterator[None]:
+    """Put the threads, memory and scheduler among a command's parameters in force."""
+    from countwise.core import cluster, memory, parallel
+
+    with (
+        parallel.threads(given.get("threads")),
+        memory.memory(given.get("memory")),
+        cluster.connected(given.get("scheduler")),
+    ):
+        yield
 
 
 def method_options(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -76,6 +76,9 @@ def run(
     config: Config = None,
     seed: shared.Seed = 0,
     threads: shared.Threads = None,
+    memory: shared.Memory = None,
+    scheduler: shared.Scheduler = None,
+    zarr: Annotated[bool, Option("--zarr", help="Write the result as Zarr, not h5ad.")] = False,
     overwrite: shared.Overwrite = False,
     quiet: shared.Quiet = False,
     as_json: shared.AsJson = False,
@@ -86,7 +89,7 @@ def run(
         from countwise.pipeline.samples import locate
 
         shared.run_plugins(plugin)
-        return locate(data or [], sheet, layer, genome, transpose)
+        return locate(data or [], sheet, layer, genome, transpose, whole_run=True)
 
     _run(find, context.params, output)
 
@@ -118,7 +121,6 @@ def _run(find: Callable[[], "Located"], given: dict[str, Any], output: Path) -> 
     with working(**manner):
         from countwise.api import keys
         from countwise.cli.summary import print_summary
-        from countwise.core import parallel
         from countwise.io.atomic import staged
         from countwise.outputs import run as outputs
         from countwise.pipeline.analysis import analyse
@@ -132,13 +134,12 @@ def _run(find: Callable[[], "Located"], given: dict[str, Any], output: Path) -> 
             "mito_genes": shared.comma_separated(given.get("mito_genes")),
         }
         settings = Settings(**{name: parsed[name] for name in names if name in parsed})
+        files = outputs.files(zarr=given.get("zarr", False))
         with (
-            parallel.threads(given["threads"]),
-            staged(
-                output, outputs.FILES, overwrite=given["overwrite"], inputs=source.files
-            ) as scratch,
+            shared.resources(given),
+            staged(output, files, overwrite=given["overwrite"], inputs=source.files) as scratch,
         ):
             result = analyse(source.load, settings, partial(outputs.check_writable, folder=scratch))
             result.uns[keys.RUN]["parameters"] |= {n: given[n] for n in _READING if n in given}
-            outputs.write_outputs(result, scratch)
-    print_summary(result, output, time.perf_counter() - start, **manner)
+            outputs.write_outputs(result, scratch, files)
+    print_summary(result, output, files, time.perf_counter() - start, **manner)

@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from countwise.cli import options as shared
 from countwise.cli.terminal import working
@@ -24,6 +24,7 @@ Batch = Annotated[
 
 
 def recluster(
+    context: Context,
     result: Result,
     output: shared.Folder,
     resolution: Annotated[float | None, Option(help="Higher gives more clusters.")] = None,
@@ -34,6 +35,8 @@ def recluster(
     labels: Labels = None,
     seed: shared.Seed = 0,
     threads: shared.Threads = None,
+    memory: shared.Memory = None,
+    scheduler: shared.Scheduler = None,
     overwrite: shared.Overwrite = False,
     quiet: shared.Quiet = False,
     as_json: shared.AsJson = False,
@@ -42,15 +45,15 @@ def recluster(
     start = time.perf_counter()
     with working(quiet=quiet, as_json=as_json):
         from countwise.cli.summary import print_summary
-        from countwise.core import parallel
         from countwise.io.atomic import staged
         from countwise.outputs import run as outputs
         from countwise.pipeline import second_pass
 
         inputs, parts = [result, result / outputs.RESULT], shared.comma_separated(split)
+        files = outputs.files(zarr=False)
         with (
-            parallel.threads(threads),
-            staged(output, outputs.FILES, overwrite=overwrite, inputs=inputs) as scratch,
+            shared.resources(context.params),
+            staged(output, files, overwrite=overwrite, inputs=inputs) as scratch,
         ):
             adata = second_pass.recluster(
                 result,
@@ -60,11 +63,12 @@ def recluster(
                 labels=labels,
                 seed=seed,
             )
-            outputs.write_outputs(adata, scratch)
-    print_summary(adata, output, time.perf_counter() - start, quiet=quiet, as_json=as_json)
+            outputs.write_outputs(adata, scratch, files)
+    print_summary(adata, output, files, time.perf_counter() - start, quiet=quiet, as_json=as_json)
 
 
 def markers(
+    context: Context,
     result: Result,
     output: Annotated[
         Path, Option("--output", "-o", metavar="OUT.csv", help="The table to write.")
@@ -77,19 +81,20 @@ def markers(
     sample: Batch = None,
     seed: shared.Seed = 0,
     threads: shared.Threads = None,
+    memory: shared.Memory = None,
+    scheduler: shared.Scheduler = None,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Write every gene's marker statistics for the clusters, or for your own labels."""
     with working():
         from countwise.api import keys
         from countwise.api.markers import markers as find
-        from countwise.core import parallel
         from countwise.io.atomic import staged_file
         from countwise.io.write_table import write_table
         from countwise.pipeline.second_pass import labels_column, open_result
 
         with (
-            parallel.threads(threads),
+            shared.resources(context.params),
             staged_file(
                 output, overwrite=overwrite, inputs=[result, Path(labels or result)]
             ) as scratch,

@@ -18,12 +18,12 @@ def simulate(
         str,
         Argument(
             metavar="NAME",
-            help="random_walk, linear_walk, muscat_like, scdesign2_like, dyngen_like, null or "
-            "cell_types.",
+            help="random_walk, linear_walk, muscat_like, scdesign2_like, dyngen_like, null, "
+            "cell_types or atlas.",
         ),
     ],
     output: Annotated[
-        Path, Option("--output", "-o", metavar="OUT.h5ad", help="The file to write.")
+        Path, Option("--output", "-o", metavar="OUT.h5ad|OUT.zarr", help="The file to write.")
     ],
     cells: Annotated[int | None, Option(min=2, help="How many cells.")] = None,
     genes: Annotated[int | None, Option(min=2, help="How many genes.")] = None,
@@ -47,6 +47,7 @@ def simulate(
         from countwise.io.atomic import staged_file
         from countwise.io.write_h5ad import write_h5ad
         from countwise.simulate import SIMULATORS
+        from countwise.simulate.large import streamed_atlas
 
         if name not in SIMULATORS:
             raise InputError(f"There is no simulator {name!r}. There are: {', '.join(SIMULATORS)}.")
@@ -68,6 +69,11 @@ def simulate(
                 progress.announce("Reading")
                 options["reference"] = shared.load(reference, None, False)
             progress.announce("Simulating")
-            adata = SIMULATORS[name](rng=seed, **options)
-            write_h5ad(adata, scratch, {})
-    print(f"Wrote {output} with {adata.n_obs:,} cells, {adata.n_vars:,} genes and obsm['truth'].")
+            if name == "atlas":
+                adata, counts = streamed_atlas(rng=seed, **options)
+                write_h5ad(adata, scratch, {}, counts)
+            else:
+                write_h5ad(adata := SIMULATORS[name](rng=seed, **options), scratch, {})
+    print(
+        f"Wrote {output} with {adata.n_obs:,} cells, {adata.n_vars:,} genes and their ground truth."
+    )

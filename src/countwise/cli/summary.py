@@ -14,7 +14,13 @@ from countwise.outputs import run as outputs
 
 
 def print_summary(
-    result: AnnData, folder: Path, seconds: float, *, quiet: bool, as_json: bool
+    result: AnnData,
+    folder: Path,
+    files: outputs.Files,
+    seconds: float,
+    *,
+    quiet: bool,
+    as_json: bool,
 ) -> None:
     """Warnings always go to standard error. The rest is for people, for programs, or left out."""
     record = result.uns[keys.RUN]
@@ -23,8 +29,8 @@ def print_summary(
     for warning in record["warnings"]:
         say("Warning", warning)
     if as_json:
-        files = {name: str(folder / name) for name in outputs.FILES}
-        print(json.dumps(record | {"files": files}, indent=2))
+        paths = {name: str(folder / name) for name in files}
+        print(json.dumps(record | {"files": paths}, indent=2))
     elif not quiet:
         print(f"\nRead      {_read(record['input'])}")
         print(f"Kept      {_kept(result)}")
@@ -38,9 +44,9 @@ def print_summary(
                         text, 100, initial_indent=f"{heading:<10}", subsequent_indent=" " * 10
                     )
                 )
-        print(f"Report    {folder / outputs.REPORT}")
-        print(f"Files     {', '.join(outputs.FILES)}\n\nCarry on in scanpy:\n")
-        print(textwrap.indent(outputs.scanpy_lines(result, folder / outputs.RESULT), "    "))
+        print(f"Report    {folder / files.report}")
+        print(f"Files     {', '.join(files)}\n\nCarry on in scanpy:\n")
+        print(textwrap.indent(outputs.scanpy_lines(result, folder / files.result), "    "))
 
 
 def _read(source: dict[str, Any]) -> str:

@@ -15,7 +15,7 @@ def transform(
     context: Context,
     data: shared.Data,
     output: Annotated[
-        Path, Option("--output", "-o", metavar="OUT.h5ad", help="The file to write.")
+        Path, Option("--output", "-o", metavar="OUT.h5ad|OUT.zarr", help="The file to write.")
     ],
     layer: shared.Layer = None,
     genome: shared.Genome = None,
@@ -38,6 +38,8 @@ def transform(
     save_fit: Annotated[Path | None, Option(help="Also save the fit to this file.")] = None,
     seed: shared.Seed = 0,
     threads: shared.Threads = None,
+    memory: shared.Memory = None,
+    scheduler: shared.Scheduler = None,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Write the input with a layer of transformed values, named after the method."""
@@ -51,7 +53,7 @@ def transform(
             require_values,
             transformed_layer,
         )
-        from countwise.core import parallel, progress
+        from countwise.core import progress
         from countwise.core.fractions import Rounded
         from countwise.core.memory import size_text
         from countwise.io.atomic import staged_file
@@ -67,7 +69,7 @@ def transform(
         require_values(chosen)
         key = layer_key(chosen, layer, None)
         options = shared.method_options(context.params)
-        stack.enter_context(parallel.threads(threads))
+        stack.enter_context(shared.resources(context.params))
 
         def stage(path: Path) -> Path:
             inputs = [data, fit] if fit else [data]

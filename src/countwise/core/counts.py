@@ -5,7 +5,8 @@ need not know where the blocks lie or what runs them.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -14,6 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from countwise.core.block import Block
+from countwise.core.cluster import active_client, cluster_map
 from countwise.core.jit import kernel
 from countwise.core.parallel import ordered_map, pieces, serial_blas
 from countwise.core.progress import tracked
@@ -24,6 +26,8 @@ Cells = slice | np.ndarray
 # A block should outweigh the per-gene arrays that it returns, yet small data should still give
 # every thread work.
 _MIN_BLOCK, _MAX_BLOCK, _MIN_BLOCKS = 256, 2048, 4
+# Blocks are added up in runs where they are read, so that less travels back.
+_MIN_RUNS, _MAX_RUN = 24, 16
 
 
 def block_bounds(n_cells: int, max_cells: int = _MAX_BLOCK) -> list[slice]:
@@ -49,6 +53,9 @@ class Counts(ABC):
     """What a stored 1 stands for. It is less only in the `exact` form of fractional counts."""
     fractions: "Counts | None" = None
     """If these were rounded from fractional counts, those."""
+    on_disk = False
+    """Whether each pass reads a file, which a cluster's workers can do for themselves."""
+    _step = 1
 
     @property
     def exact(self) -> "Counts":
@@ -63,38 +70,69 @@ class Counts(ABC):
         return self.n_cells, self.n_genes
 
     def bounds(self, max_cells: int = _MAX_BLOCK) -> list[slice]:
-        return block_bounds(self.n_cells, max_cells)
+        return block_bounds(self.n_cells, max_cells)[:: self._step]
+
+    def every(self, step: int) -> "Counts":
+        """For rough sums: passes visit only every `step`th block, whose cells keep their places."""
+        rough = copy(self)
+        rough._step = step
+        return rough
 
     def map(
         self, function: Callable[[Block], Result], activity: str, *, max_cells: int = _MAX_BLOCK
     ) -> Iterator[Result]:
-        """Make one pass over the counts, yielding `function` of each block in order."""
+        """Make one pass in this process, yielding `function` of each block in order."""
         bounds = self.bounds(max_cells)
         results = ordered_map(lambda cells: function(self.read(cells)), bounds)
         with serial_blas():
             yield from tracked(results, activity, len(bounds))
 
+    def fold(
+        self,
+        function: Callable[[Iterator[Block]], Result],
+        activity: str,
+        *,
+        max_cells: int = _MAX_BLOCK,
+    ) -> Iterator[Result]:
+        """Make one pass, yielding `function` of each run of blocks in order.
+
+        It may run on a cluster, so it must return little and write to nothing outside itself.
+        """
+        bounds = self.bounds(max_cells)
+        length = min(max(len(bounds) // _MIN_RUNS, 1), _MAX_RUN)
+        runs = [bounds[part] for part in pieces(len(bounds), length)]
+
+        def task(run: list[slice]) -> Result:
+            return function(map(self.read, run))
+
+        client = active_client() if self.on_disk else None
+        results = ordered_map(task, runs) if client is None else cluster_map(client, task, runs)
+        with serial_blas():
+            yield from tracked(results, activity, len(runs))
+
     def sum(
         self, function: Callable[[Block], tuple], activity: str, *, max_cells: int = _MAX_BLOCK
     ) -> list[Any]:
-        """Make one pass, adding up each of the statistics that `function` returns.
+        """Fold by adding up each of the statistics that `function` returns.
 
         Single-precision arrays are added in double precision.
         """
-        totals: list[Any] = []
-        for parts in self.map(function, activity, max_cells=max_cells):
-            if not totals:
-                totals = [_widened(part) for part in parts]
-                continue
-            for position, part in enumerate(parts):
-                totals[position] += part
-        return totals
+        return _added(
+            self.fold(lambda run: _added(map(function, run)), activity, max_cells=max_cells)
+        )
 
     def stack(
         self, function: Callable[[Block], np.ndarray], activity: str, *, max_cells: int = _MAX_BLOCK
     ) -> np.ndarray:
-        """Make one pass, joining the rows that `function` returns for each block's cells."""
-        return np.concatenate(list(self.map(function, activity, max_cells=max_cells)))
+        """Fold by joining the rows that `function` returns for each block's cells."""
+        stacked, start = np.empty(0), 0
+        for run in self.fold(lambda run: list(map(function, run)), activity, max_cells=max_cells):
+            for rows in run:
+                if not start:
+                    stacked = np.empty((self.n_cells, *rows.shape[1:]), rows.dtype)
+                stacked[start : start + len(rows)] = rows
+                start += len(rows)
+        return stacked
 
     def select(
         self, *, cells: np.ndarray | None = None, genes: np.ndarray | None = None
@@ -134,12 +172,19 @@ class Counts(ABC):
     @cached_property
     def margins(self) -> Margins:
         """Totals and detections, from one pass that is made once."""
+        return self._find_margins()
+
+    def _find_margins(self) -> Margins:
         cells = []
         genes = np.zeros((self.n_genes, 2), np.int64)
-        for block_cells, block_genes in self.map(_margins, "Adding up counts"):
-            cells.append(block_cells)
-            genes += block_genes
+        for run_cells, run_genes in self.fold(_margins, "Adding up counts"):
+            cells += run_cells
+            genes += run_genes
         return Margins(*np.concatenate(cells).T.copy(), *genes.T.copy())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What was cached would outweigh the rest on its way to a worker."""
+        return {k: item for k, item in vars(self).items() if k not in ("margins", "_views")}
 
     @property
     def depths(self) -> np.ndarray:
@@ -195,16 +240,32 @@ class _CellView(Counts):
     def __init__(self, parent: Counts, cells: np.ndarray) -> None:
         self._parent, self._cells = parent, cells
         self.n_cells, self.n_genes = len(cells), parent.n_genes
+        self.on_disk = parent.on_disk
 
     def read(self, cells: Cells) -> Block:
         block = self._parent.read(self._cells[cells])
         return replace(block, cells=cells) if isinstance(cells, slice) else block
+
+    def _find_margins(self) -> Margins:
+        """After quality control, reading the few cells that left saves a pass."""
+        parent = self._parent
+        if "margins" not in vars(parent) or not parent.n_cells > self.n_cells > parent.n_cells / 2:
+            return super()._find_margins()
+        whole, gone = parent.margins, np.delete(np.arange(parent.n_cells), self._cells)
+        lost = parent.select(cells=gone).margins
+        return Margins(
+            whole.cell_totals[self._cells],
+            whole.cell_detected[self._cells],
+            whole.gene_totals - lost.gene_totals,
+            whole.gene_detected - lost.gene_detected,
+        )
 
 
 class _GeneView(Counts):
     def __init__(self, parent: Counts, destination: np.ndarray, n_genes: int) -> None:
         self._parent, self._destination = parent, destination
         self.n_cells, self.n_genes = parent.n_cells, n_genes
+        self.on_disk = parent.on_disk
 
     def read(self, cells: Cells) -> Block:
         return self._parent.read(cells).with_genes(self._destination, self.n_genes)
@@ -228,10 +289,24 @@ def _widened(part: Any) -> Any:
     return part.astype(np.float64) if getattr(part, "dtype", None) == np.float32 else part
 
 
-def _margins(block: Block) -> tuple[np.ndarray, np.ndarray]:
-    cells = np.empty((block.n_cells, 2), np.int64)
-    genes = np.zeros((block.n_genes, 2), np.int64)
-    _add_margins(*block.arrays, cells, genes)
+def _added(terms: Iterable[Sequence[Any]]) -> list[Any]:
+    totals: list[Any] = []
+    for parts in terms:
+        if not totals:
+            totals = [_widened(part) for part in parts]
+            continue
+        for position, part in enumerate(parts):
+            totals[position] += part
+    return totals
+
+
+def _margins(run: Iterator[Block]) -> tuple[list[np.ndarray], np.ndarray]:
+    cells: list[np.ndarray] = []
+    for block in run:
+        if not cells:
+            genes = np.zeros((block.n_genes, 2), np.int64)
+        cells.append(np.empty((block.n_cells, 2), np.int64))
+        _add_margins(*block.arrays, cells[-1], genes)
     return cells, genes
 
 

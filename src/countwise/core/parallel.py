@@ -5,12 +5,14 @@ the same reason BLAS runs on one thread inside `serial_blas`, and we thread its 
 """
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, so that `_blas` finds it.
@@ -21,6 +23,8 @@ from countwise.errors import InputError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_CPU_QUOTA = "/sys/fs/cgroup/cpu.max"
+
 _requested: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
@@ -29,8 +33,15 @@ def thread_count() -> int:
     if requested := _requested.get():
         return requested
     if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
+        return min(len(os.sched_getaffinity(0)), _container_cpus())
     return os.cpu_count() or 1
+
+
+@cache
+def _container_cpus() -> int:
+    """A container's quota of CPU time leaves every CPU in view."""
+    quota = Path(_CPU_QUOTA).read_text().split() if os.access(_CPU_QUOTA, os.R_OK) else ["max"]
+    return sys.maxsize if quota[0] == "max" else -(-int(quota[0]) // int(quota[1]))
 
 
 @contextmanager

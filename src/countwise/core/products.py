@@ -8,6 +8,7 @@ import numpy as np
 from countwise.core.block import Block
 from countwise.core.jit import fast_kernel, kernel
 from countwise.core.lanes import LANES, add_multiple, load_row, new_panel, store_row
+from countwise.core.parallel import thread_count
 
 
 def add_product(block: Block, values: np.ndarray, genes: np.ndarray, cells: np.ndarray) -> None:
@@ -25,13 +26,17 @@ class GeneSums:
         self._total = np.empty((n_genes, LANES))
         self._spare: SimpleQueue[np.ndarray] = SimpleQueue()
 
-    def product(self, block: Block, values: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        """One block's term, on any thread."""
+    def __reduce__(self) -> tuple:
+        return GeneSums, (len(self._total),)
+
+    def product(self, terms: Iterable[tuple[Block, np.ndarray, np.ndarray]]) -> np.ndarray:
+        """The sum over a run of blocks, each with its `values` and `cells`, on any thread."""
         try:
             genes = self._spare.get_nowait()
         except Empty:
             genes = new_panel(len(self._total))
-        _scatter(block.indptr, block.indices, values, cells, genes)
+        for block, values, cells in terms:
+            _scatter(block.indptr, block.indices, values, cells, genes)
         return genes
 
     def total(self, products: Iterable[np.ndarray]) -> np.ndarray:
@@ -39,7 +44,8 @@ class GeneSums:
         self._total[:] = 0
         for genes in products:
             _move_into(self._total.ravel(), genes.ravel())
-            self._spare.put(genes)
+            if self._spare.qsize() <= thread_count():
+                self._spare.put(genes)
         return self._total
 
 

@@ -83,22 +83,30 @@ class SparsePlusLowRank(Transformed):
 
     def project(self, vectors: np.ndarray) -> np.ndarray:
         product = _Product(self, vectors)
-        scores = self.counts.stack(lambda block: product.of(block).scores, "Projecting cells")
-        return scores[:, : vectors.shape[1]]
+        width = vectors.shape[1]
+        return self.counts.stack(
+            lambda block: product.of(block).scores[:, :width], "Projecting cells"
+        )
 
     def gram_product(self, vectors: np.ndarray) -> np.ndarray:
         product = _Product(self, vectors)
 
         by_basis = np.zeros((self._profile_and_mean.shape[1], LANES))
 
-        def there_and_back(block: Block) -> tuple[np.ndarray, np.ndarray]:
-            pattern, values, basis, scores = product.of(block)
-            # The mean rides along as one more column of the profile.
-            low_rank = np.vstack([basis.T @ scores, -scores.sum(axis=0, dtype=np.float64)])
-            return self._gene_sums.product(pattern, values, scores), low_rank
+        def there_and_back(run: Iterator[Block]) -> tuple[np.ndarray, np.ndarray]:
+            low_rank = np.zeros_like(by_basis)
+
+            def terms() -> Iterator[tuple[Block, np.ndarray, np.ndarray]]:
+                for pattern, values, basis, scores in map(product.of, run):
+                    # The mean rides along as one more column of the profile.
+                    low_rank[:-1] += basis.T @ scores
+                    low_rank[-1] -= scores.sum(axis=0, dtype=np.float64)
+                    yield pattern, values, scores
+
+            return self._gene_sums.product(terms()), low_rank
 
         def sparse_parts() -> Iterator[np.ndarray]:
-            for by_gene, low_rank in self.counts.map(there_and_back, "Finding components"):
+            for by_gene, low_rank in self.counts.fold(there_and_back, "Finding components"):
                 np.add(by_basis, low_rank, out=by_basis)
                 yield by_gene
 

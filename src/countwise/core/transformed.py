@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -75,6 +76,12 @@ class Transformed(ABC):
         """Gene means and variances, from one pass that is made once."""
         return self._measure()
 
+    def every(self, step: int) -> "Transformed":
+        """For a rough `gram_product`, over every `step`th block of cells."""
+        rough = copy(self)
+        rough.counts = self.counts.every(step)
+        return rough
+
     def variance_within(self, groups: np.ndarray) -> np.ndarray:
         """Each gene's variance about its groups' own means, pooled over the groups."""
         sizes, (mean, variance) = np.bincount(groups)[:, None], self.moments
@@ -106,6 +113,9 @@ class Standardised(Transformed):
         values = self._inner.values(block)
         dense = values if isinstance(values, np.ndarray) else values.toarray()
         return ((dense - self._mean) * self._factor).astype(np.float32)
+
+    def every(self, step: int) -> Transformed:
+        return Standardised(self._inner.every(step), self._mean, self._factor)
 
     def _measure(self) -> Moments:
         mean, variance = self._inner.moments

@@ -1,30 +1,32 @@
 """The one gate between a user's matrix and the kernels, which check nothing."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from scipy import sparse
 
-from countwise.core.block import Block
 from countwise.core.counts import Counts, CountsInMemory
+from countwise.core.csr import (
+    MAX_COUNT,
+    ROWS_PER_SCAN,
+    NotCountsError,
+    as_csr,
+    check_form,
+    check_indices,
+    tidied,
+)
 from countwise.core.diagnosis import processed_look
 from countwise.core.fractions import Rounded, fixed_point
+from countwise.core.memory import require_memory
+from countwise.core.on_disk import CountsOnDisk, NotWholeCountsError
 from countwise.core.packed import PackedCounts
 from countwise.core.parallel import ordered_map, pieces
-from countwise.core.progress import tracked
 from countwise.core.rows import Rows
-from countwise.errors import InputError, plural
+from countwise.errors import plural
 
-MAX_COUNT = 2**32 - 1
-MAX_GENES = 1_000_000  # Keeps a block's entries within 31 bits.
-
-_ROWS_PER_SCAN = 512
-
-
-class NotCountsError(InputError):
-    """The matrix is sound, but its values are not counts."""
+_BYTES_PER_FRACTION = 24
 
 
 class _Scan(NamedTuple):
@@ -80,13 +82,14 @@ def as_counts(
     """
     names = _Names(name, cell_names, gene_names)
     if isinstance(matrix, Rows):
-        return _loaded(matrix, names)
-    csr = _as_csr(matrix, name)
-    parts = pieces(csr.shape[0], _ROWS_PER_SCAN)
+        n_entries = matrix.n_entries
+        return _from_rows(matrix, names, lambda rows: PackedCounts.of(rows, n_entries, "Reading"))
+    csr = as_csr(matrix, name)
+    parts = pieces(csr.shape[0], ROWS_PER_SCAN)
     scan = _Scan.joined(ordered_map(lambda rows: _scan(csr, rows, name), parts))
     _refuse_unless_counts(scan, lambda: [(0, csr)], names)
     if not scan.whole:
-        csr = csr if scan.is_tidy else _tidied(csr)
+        csr = csr if scan.is_tidy else tidied(csr)
         counts = Rounded(exact := fixed_point(csr, float(csr.data.max())), seed=0)
         counts.fractions = exact
         return counts
@@ -95,46 +98,38 @@ def as_counts(
 
 def _tidy_counts(csr: sparse.csr_matrix, names: _Names) -> Counts:
     # Checked again, as repeated entries may add up to too much.
-    return as_counts(_tidied(csr), *names)
+    return as_counts(tidied(csr), *names)
 
 
-def _loaded(matrix: Rows, names: _Names) -> Counts:
-    """Check and pack the rows in one pass."""
-    _check_form(matrix, names.matrix)
-    bounds = pieces(matrix.shape[0], _ROWS_PER_SCAN)
+def counts_on_disk(
+    matrix: Rows, name: str, cell_names: Sequence[str] | None, gene_names: Sequence[str] | None
+) -> Counts:
+    """Like `as_counts`, but whole counts stay where they are. The check also finds the margins."""
 
-    def fetch(rows: slice) -> sparse.csr_matrix:
-        return _as_csr(matrix.fetch(rows), names.matrix)
+    def surveyed(counts: Counts) -> Counts:
+        _ = counts.margins
+        return counts
 
-    def scanned(rows: slice) -> tuple[_Scan, sparse.csr_matrix]:
-        csr = fetch(rows)
-        return _scan(csr, slice(0, csr.shape[0]), names.matrix), csr
-
-    def block(rows: slice) -> Block | None:
-        scan, csr = scanned(rows)
-        if not scan.holds_counts:
-            return None
-        counts = (
-            CountsInMemory(csr, int(scan.largest)) if scan.is_tidy else _tidy_counts(csr, names)
-        )
-        return replace(counts.read(slice(0, counts.n_cells)), cells=rows)
-
-    def blocks() -> Iterator[Block]:
-        for found in tracked(ordered_map(block, bounds), "Reading", len(bounds)):
-            if found is None:
-                scan = _Scan.joined(scanned(rows)[0] for rows in bounds)
-                _refuse_unless_counts(scan, lambda: ((r.start, fetch(r)) for r in bounds), names)
-                raise _FractionalError
-            yield found
-
-    try:
-        return PackedCounts(blocks(), matrix.shape, matrix.n_entries)
-    except _FractionalError:
-        return as_counts(matrix.whole(), *names)
+    return _from_rows(matrix, _Names(name, cell_names, gene_names), surveyed)
 
 
-class _FractionalError(Exception):
-    """The rows hold estimates of counts, which are not packed."""
+def _from_rows(matrix: Rows, names: _Names, read_through: Callable[[Counts], Counts]) -> Counts:
+    check_form(matrix, names.matrix)
+    with suppress(NotWholeCountsError):
+        return read_through(CountsOnDisk(matrix, names.matrix))
+
+    def parts() -> Iterator[tuple[int, sparse.csr_matrix]]:
+        for rows in pieces(matrix.shape[0], ROWS_PER_SCAN):
+            yield rows.start, as_csr(matrix.fetch(rows), names.matrix)
+
+    scan = _Scan.joined(_scan(csr, slice(0, csr.shape[0]), names.matrix) for _, csr in parts())
+    _refuse_unless_counts(scan, parts, names)
+    require_memory(
+        _BYTES_PER_FRACTION * matrix.n_entries,
+        f"{names.matrix} holds fractional counts, which cannot stay on disk and",
+        "Round them first, or use a machine with more memory.",
+    )
+    return as_counts(matrix.whole(), *names)
 
 
 def _refuse_unless_counts(
@@ -169,67 +164,12 @@ def _refuse_unless_counts(
         refuse(lambda values: values >= 2.0**32, "oversized value", advice)
 
 
-def _as_csr(matrix: Any, name: str) -> sparse.csr_matrix:
-    if not (sparse.issparse(matrix) or isinstance(matrix, np.ndarray)):
-        raise InputError(
-            f"{name} is a {type(matrix).__name__}; a NumPy array or SciPy sparse matrix is needed. "
-            "Load a backed or lazy AnnData with `.to_memory()`."
-        )
-    _check_form(matrix, name)
-    if not sparse.issparse(matrix):
-        # SciPy holds neither half precision nor a foreign byte order.
-        dtype = np.float32 if matrix.dtype == np.float16 else matrix.dtype.newbyteorder("=")
-        rows = pieces(len(matrix), _ROWS_PER_SCAN)
-        parts = ordered_map(lambda r: sparse.csr_matrix(np.asarray(matrix[r], dtype)), rows)
-        return sparse.vstack(list(parts), format="csr")
-    if matrix.format == "csr":
-        _check_pointers(matrix, matrix.shape[0], name)
-        if matrix.indptr.dtype == matrix.indices.dtype:
-            return matrix
-    elif matrix.format == "csc":
-        _check_pointers(matrix, matrix.shape[1], name)
-        _check_indices(matrix.indices, matrix.shape[0], name)
-    else:
-        return sparse.csr_matrix(matrix)
-    # The constructor brings indices of mixed width to one, which SciPy's own routines need.
-    rebuilt = type(matrix)((matrix.data, matrix.indices, matrix.indptr), shape=matrix.shape)
-    return rebuilt.tocsr()
-
-
-def _check_form(matrix: Any, name: str) -> None:
-    if matrix.dtype.kind not in "biuf":
-        raise NotCountsError(f"{name} holds {matrix.dtype} values; counts are needed.")
-    if len(matrix.shape) != 2 or 0 in matrix.shape:
-        raise InputError(f"{name} has shape {matrix.shape}; at least one cell and gene are needed.")
-    if matrix.shape[1] > MAX_GENES:
-        raise InputError(
-            f"{name} has {matrix.shape[1]:,} genes, and the limit is {MAX_GENES:,}. "
-            "Cells must be in rows: is it transposed?"
-        )
-
-
-def _check_pointers(matrix: Any, n_lines: int, name: str) -> None:
-    indptr = matrix.indptr
-    if (
-        len(indptr) != n_lines + 1
-        or indptr[0] != 0
-        or (indptr[1:] < indptr[:-1]).any()
-        or indptr[-1] > min(len(matrix.indices), len(matrix.data))
-    ):
-        raise InputError(f"{name} is damaged: its index pointers do not fit its stored values.")
-
-
-def _check_indices(indices: np.ndarray, limit: int, name: str) -> None:
-    if len(indices) and (indices.min() < 0 or indices.max() >= limit):
-        raise InputError(f"{name} is damaged: it has entries outside its own shape.")
-
-
 def _scan(csr: sparse.csr_matrix, rows: slice, name: str) -> _Scan:
     indptr = csr.indptr[rows.start : rows.stop + 1]
     indices, values = csr.indices[indptr[0] : indptr[-1]], csr.data[indptr[0] : indptr[-1]]
     if len(values) == 0:
         return _Scan(1.0, 1.0, True, True)
-    _check_indices(indices, csr.shape[1], name)
+    check_indices(indices, csr.shape[1], name)
     descents = np.flatnonzero(indices[1:] <= indices[:-1]) + 1 + indptr[0]
     return _Scan(
         float(values.min()),
@@ -237,15 +177,3 @@ def _scan(csr: sparse.csr_matrix, rows: slice, name: str) -> _Scan:
         whole=values.dtype.kind != "f" or bool((np.floor(values) == values).all()),
         in_order=bool(np.isin(descents, indptr).all()),
     )
-
-
-def _tidied(csr: sparse.csr_matrix) -> sparse.csr_matrix:
-    """A copy with sorted indices, repeated entries added up, and no stored zeros."""
-    # Widened, so that repeated entries cannot overflow.
-    arrays = csr.data.astype(np.float64), csr.indices.copy(), csr.indptr.copy()
-    tidy = sparse.csr_matrix(arrays, shape=csr.shape)
-    tidy.sum_duplicates()
-    tidy.eliminate_zeros()
-    if tidy.data.max(initial=0) <= np.iinfo(np.int32).max and not (tidy.data % 1).any():
-        tidy.data = tidy.data.astype(np.int32)
-    return tidy

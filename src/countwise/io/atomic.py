@@ -12,6 +12,8 @@ from pathlib import Path
 import psutil
 
 from countwise.errors import InputError
+from countwise.io.h5ad import is_zarr
+from countwise.io.write_h5ad import ZARR
 
 
 @contextmanager
@@ -43,6 +45,9 @@ def staged(
             return
         _check_targets(folder, names, overwrite, inputs)
         for name in names:
+            if (folder / name).is_dir():
+                # A Zarr store cannot be replaced in one step. The old one goes with the scratch.
+                (folder / name).rename(Path(scratch_name) / name)
             (staging / name).replace(folder / name)
 
 
@@ -71,7 +76,7 @@ def _check_targets(
     for target in (folder / name for name in names):
         if not target.exists():
             continue
-        if target.is_dir():
+        if target.is_dir() and not (target.suffix == ZARR and is_zarr(target)):
             raise InputError(f"{target} is a folder, and a file was to be written there.")
         if any(path.exists() and target.samefile(path) for path in inputs):
             raise InputError(f"{target} is the input, which is never overwritten. Write elsewhere.")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from countwise.errors import InputError, plural
-from countwise.io import table
+from countwise.io import h5ad, table
 
 # Deep enough for SAMPLE/outs/filtered_gene_bc_matrices/GENOME/matrix.mtx.
 _DEPTH = 3
@@ -20,6 +20,8 @@ _ENDING = re.compile(r"(_h5)?\.h5$|(/matrix)?\.mtx(\.gz)?$")
 
 def data_sets(folder: Path, recognises: Callable[[Path], object]) -> list[Path]:
     """The count files in or below `folder`, not counting raw or repeated forms of them."""
+    if h5ad.is_zarr(folder):
+        return [folder]
     for name in ("matrix.mtx.gz", "matrix.mtx"):
         if (folder / name).is_file() and len(list(folder.glob("*matrix.mtx*"))) == 1:
             return [folder / name]
@@ -55,7 +57,7 @@ def _is_side_table(file: Path) -> bool:
 def _files(folder: Path, depth: int) -> Iterator[Path]:
     # Hidden entries include the "._matrix.mtx" stubs that macOS adds to archives.
     for entry in sorted(folder.glob("[!.]*")):
-        if entry.is_file():
+        if entry.is_file() or h5ad.is_zarr(entry):
             yield entry
         elif depth:
             yield from _files(entry, depth - 1)

@@ -1,4 +1,4 @@
-"""AnnData's own HDF5 format, in any of its layouts."""
+"""AnnData's own formats: h5ad in any of its layouts, and Zarr."""
 
 import warnings
 from collections.abc import Iterator
@@ -9,12 +9,8 @@ import anndata
 import h5py
 from scipy import sparse
 
-from countwise.core.rows import Rows
 from countwise.errors import InputError
 from countwise.io.damage import check_compressed, reading
-from countwise.io.stored import StoredRows
-
-_PARTS = ("obs", "var", "obsm", "varm", "obsp", "varp", "layers", "uns", "raw")
 
 
 def recognises(file: Path) -> bool:
@@ -23,6 +19,21 @@ def recognises(file: Path) -> bool:
         return file.suffix.lower() == ".h5ad"
     with h5py.File(file) as root:
         return "obs" in root and "var" in root and "mod" not in root
+
+
+def is_zarr(path: Path) -> bool:
+    marked = (path / "zarr.json").is_file() or (path / ".zgroup").is_file()
+    return marked and (path / "obs").is_dir()
+
+
+def open_root(file: Path) -> Any:
+    """The top group of an h5ad file or Zarr store, for reading."""
+    with reading(file):
+        if not file.is_dir():
+            return h5py.File(file)
+        import zarr
+
+        return zarr.open_group(file, mode="r")
 
 
 def read(file: Path, genome: str | None) -> anndata.AnnData:
@@ -34,28 +45,12 @@ def read(file: Path, genome: str | None) -> anndata.AnnData:
         # An old layout reads correctly, and its age is nothing that the user needs to act on.
         warnings.simplefilter("ignore", anndata.OldFormatWarning)
         warnings.filterwarnings("ignore", "Moving element from", FutureWarning)
-        adata = anndata.read_h5ad(file)
-        _check_matrices(adata)
+        adata = anndata.read_zarr(file) if file.is_dir() else anndata.read_h5ad(file)
+        check_matrices(adata)
     return adata
 
 
-def open_rows(file: Path) -> tuple[anndata.AnnData, Rows] | None:
-    """Everything but `X`, and `X` left in the file; None if it cannot be read by rows."""
-    with reading(file, failures=(Exception,)):
-        root = h5py.File(file)
-        modern = root.attrs.get("encoding-type") == "anndata" and "X" in root
-        if not modern or root["X"].attrs.get("encoding-type") not in StoredRows.ENCODINGS:
-            root.close()
-            return None
-        parts = {name: anndata.io.read_elem(root[name]) for name in _PARTS if name in root}
-        adata, matrix = anndata.AnnData(**parts), StoredRows(file, root["X"])
-        if matrix.shape != adata.shape:
-            raise ValueError(f"X has shape {matrix.shape}, and its annotations {adata.shape}")
-        _check_matrices(adata)
-    return adata, matrix
-
-
-def _check_matrices(adata: anndata.AnnData) -> None:
+def check_matrices(adata: anndata.AnnData) -> None:
     for name, matrix in _matrices(adata):
         if sparse.issparse(matrix):
             shape = matrix.shape if matrix.format == "csr" else matrix.shape[::-1]

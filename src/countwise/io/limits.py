@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from countwise.core.csr import MAX_GENES
 from countwise.core.memory import require_memory, size_text
-from countwise.core.validate import MAX_GENES
 from countwise.errors import InputError
 
 MAX_CELLS = 2_000_000_000
@@ -41,6 +41,6 @@ def require_room(file: Path, n_bytes: int) -> None:
     require_memory(
         n_bytes,
         f"Reading {file}",
-        "Use a machine with more memory, or fewer cells. `countwise run` needs least memory for "
-        "an h5ad file with the counts in X, as CSR.",
+        "Use a machine with more memory, or fewer cells. Counts in an h5ad file or Zarr store can "
+        "stay on disk: `countwise run` sees to that, as does cw.read(lazy=True).",
     )

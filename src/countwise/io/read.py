@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from anndata import AnnData
 from scipy import sparse
@@ -13,7 +14,9 @@ from countwise.errors import InputError
 from countwise.io import alevin, folders, h5ad, kallisto, loom, table, tenx_h5, tenx_mtx
 from countwise.io.damage import reading
 from countwise.io.hdf5_checks import check_hdf5
+from countwise.io.lazy import stored_array
 from countwise.io.notes import INPUT_KEY, noted
+from countwise.io.stored import Stored, StoredRows, open_stored
 
 __all__ = ["FORMATS", "INPUT_KEY", "data_sets_in", "open_counts", "read"]
 
@@ -35,6 +38,7 @@ def _read_h5ad(file: Path, genome: str | None) -> AnnData:
 
 
 FORMATS = (
+    Format("Zarr", h5ad.is_zarr, _read_h5ad),
     Format("h5ad", h5ad.recognises, _read_h5ad),
     Format("alevin-fry", alevin.recognises, alevin.read),
     Format("kallisto", kallisto.recognises, kallisto.read),
@@ -46,19 +50,25 @@ FORMATS = (
 
 
 def read(
-    path: str | os.PathLike[str], *, genome: str | None = None, transpose: bool = False
+    path: str | os.PathLike[str],
+    *,
+    genome: str | None = None,
+    transpose: bool = False,
+    lazy: bool = False,
 ) -> AnnData:
-    """Read a count matrix into memory, with cells in rows and its values as stored.
+    """Read a count matrix, with cells in rows and its values as stored.
 
     Parameters
     ----------
     path
-        An h5ad, 10x HDF5, loom or Matrix Market file, a delimited table, or a folder that holds
-        one data set. Where a filtered matrix lies beside its raw one, the filtered one is read.
+        An h5ad, 10x HDF5, loom or Matrix Market file, a Zarr store, a delimited table, or a folder
+        that holds one data set. Where a filtered matrix lies beside its raw one, that is read.
     genome
         The genome to read from 10x output that has several.
     transpose
         Swap the cells and genes of what would otherwise be returned.
+    lazy
+        Leave `X`, the layers and `raw` of an h5ad file or Zarr store on disk, as Dask arrays.
 
     Returns
     -------
@@ -74,21 +84,53 @@ def read(
         If the input is missing, damaged, too large or of an unknown format, or is ambiguous.
     """
     file, found = _locate(path, genome)
-    adata = found.read(file, genome)
+    adata = _read_lazily(file, found, genome) if lazy else found.read(file, genome)
     return _with_origin(_turned(adata) if transpose else adata, path, file, found)
 
 
 def open_counts(
-    path: Path, genome: str | None, transpose: bool = False
+    path: Path,
+    genome: str | None,
+    transpose: bool = False,
+    leave_on_disk: Callable[[Stored], bool] = lambda _: False,
 ) -> tuple[AnnData, Rows | None]:
-    """Like `read`, but `X` is returned apart, still in its file, if it can be read by rows."""
+    """Like `read`, lazy if that is possible and `leave_on_disk` says so.
+
+    Otherwise `X` is returned apart, still in its file, if it can be read by rows.
+    """
     file, found = _locate(path, genome)
-    if found.name == "h5ad" and genome is None and not transpose:
-        _check_h5ad(file, in_blocks=("X",))
-        if (opened := h5ad.open_rows(file)) is not None:
-            opened[0].uns.pop(INPUT_KEY, None)
-            return _with_origin(opened[0], path, file, found), opened[1]
-    return read(path, genome=genome, transpose=transpose), None
+    rows, stored = None, _open_stored(file, found, genome)
+    if stored is not None and leave_on_disk(stored):
+        adata = stored.assembled(stored_array, with_x=True)
+    elif stored is None or transpose or stored.matrices["X"].is_turned:
+        adata = found.read(file, genome)
+    else:
+        adata, rows = stored.assembled(_in_memory, with_x=False), stored.matrices["X"]
+    return _with_origin(_turned(adata) if transpose else adata, path, file, found), rows
+
+
+def _read_lazily(file: Path, found: Format, genome: str | None) -> AnnData:
+    if (stored := _open_stored(file, found, genome)) is None:
+        raise InputError(
+            f"{file} cannot stay on disk. That takes an h5ad file or Zarr store with an X, from "
+            "anndata 0.8 or later, and no genome. Read it once, and save it with `write_h5ad`."
+        )
+    return stored.assembled(stored_array, with_x=True)
+
+
+def _open_stored(file: Path, found: Format, genome: str | None) -> Stored | None:
+    if found.read is not _read_h5ad or genome is not None:
+        return None
+    _check_h5ad(file, in_blocks=("X", "layers", "raw"))
+    if (stored := open_stored(file, h5ad.open_root(file))) is not None:
+        stored.annotations.uns.pop(INPUT_KEY, None)
+        with reading(file):
+            h5ad.check_matrices(stored.annotations)
+    return stored
+
+
+def _in_memory(rows: StoredRows) -> Any:
+    return rows.whole().T if rows.is_turned else rows.whole()
 
 
 def data_sets_in(folder: str | os.PathLike[str]) -> list[Path]:
@@ -104,6 +146,8 @@ def data_sets_in(folder: str | os.PathLike[str]) -> list[Path]:
 
 
 def _check_h5ad(file: Path, in_blocks: tuple[str, ...] = ()) -> None:
+    if file.is_dir():
+        return
     with reading(file):
         check_hdf5(file, in_blocks=in_blocks)
 
@@ -123,7 +167,7 @@ def _locate(path: str | os.PathLike[str], genome: str | None) -> tuple[Path, For
     with reading(file):
         if not file.exists():
             raise InputError(f"There is no file or folder at {file}. Check the path.")
-        if file.is_dir():
+        if file.is_dir() and not h5ad.is_zarr(file):
             file = folders.choose(file, data_sets_in(file), genome)
     found = _format_of(file)
     if found is None:

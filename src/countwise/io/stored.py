@@ -1,36 +1,136 @@
-"""A matrix inside an h5ad file, read a range of rows at a time."""
+"""The matrices of an h5ad file or Zarr store, left there and read a range at a time."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import anndata
+import h5py
 import numpy as np
+from anndata import AnnData
 from scipy import sparse
 
 from countwise.core.rows import Rows
-from countwise.io.damage import check_pointers, reading
+from countwise.errors import InputError
+from countwise.io.damage import check_compressed, check_pointers, reading
+
+_ANNOTATIONS = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns")
+_ENCODINGS = ("csr_matrix", "csc_matrix", "array")
 
 
 class StoredRows(Rows):
-    """An element of an open file in anndata's encoding of CSR or dense matrices."""
+    """An element of an open file, in anndata's encoding. It can be sent to another process.
 
-    ENCODINGS = ("csr_matrix", "array")
+    If it `is_turned`, the element is CSC and these rows are its columns.
+    """
 
     def __init__(self, path: Path, element: Any) -> None:
-        self._path, self._indptr = path, None
-        if element.attrs["encoding-type"] == "array":
-            self._data, self.shape, self.n_entries = element, element.shape, element.size
+        self._path, self._element = path.absolute(), element
+        encoding = element.attrs.get("encoding-type", "array")
+        self.is_turned, self.is_sparse = encoding == "csc_matrix", encoding != "array"
+        if self.is_sparse:
+            self._data, self._indices, self._indptr = (
+                element[name] for name in ("data", "indices", "indptr")
+            )
+            n_rows, n_columns = map(int, element.attrs["shape"][:: -1 if self.is_turned else 1])
+            self.shape = n_rows, n_columns
         else:
-            self._data, self._indices = element["data"], element["indices"]
-            self.shape = int(element.attrs["shape"][0]), int(element.attrs["shape"][1])
-            self._indptr, self.n_entries = element["indptr"][...], self._data.shape[0]
-            check_pointers("X", self._data, self._indices, self._indptr, self.shape[0])
-        self.dtype = self._data.dtype
+            self._data, self.shape = element, element.shape
+        self.dtype, self.n_entries = self._data.dtype, int(self._data.size)
+
+    def pointers(self) -> np.ndarray:
+        """Where each row's entries start, and the last one's end. They are checked on the way."""
+        if not self.is_sparse:
+            return np.arange(self.shape[0] + 1) * self.shape[1]
+        with reading(self._path):
+            indptr = self._indptr[...]
+            check_pointers(self._name, self._data, self._indices, indptr, self.shape[0])
+        return indptr.astype(np.int64)
 
     def fetch(self, rows: slice) -> np.ndarray | sparse.csr_matrix:
         with reading(self._path):
-            if self._indptr is None:
+            if not self.is_sparse:
                 return self._data[rows]
             indptr = self._indptr[rows.start : rows.stop + 1]
             entries = slice(int(indptr[0]), int(indptr[-1]))
             arrays = self._data[entries], self._indices[entries], indptr - indptr[0]
             return sparse.csr_matrix(arrays, (len(indptr) - 1, self.shape[1]))
+
+    def whole(self) -> np.ndarray | sparse.csr_matrix:
+        return self.fetch_sound(slice(0, self.shape[0]))
+
+    def fetch_sound(self, rows: slice) -> np.ndarray | sparse.csr_matrix:
+        """Like `fetch`, for callers that would trust a damaged file's indices."""
+        part = self.fetch(rows)
+        if not isinstance(part, np.ndarray):
+            with reading(self._path):
+                check_compressed(self._name, part.data, part.indices, part.indptr, part.shape)
+        return part
+
+    @property
+    def _name(self) -> str:
+        return self._element.name.lstrip("/")
+
+    def __reduce__(self) -> tuple:
+        if isinstance(self._element, h5py.HLObject):
+            return _reopened, (self._path, self._element.name, self.shape, self.n_entries)
+        return StoredRows, (self._path, self._element)
+
+
+def _reopened(path: Path, name: str, shape: tuple[int, int], n_entries: int) -> StoredRows:
+    if not path.is_file():
+        raise InputError(f"A worker cannot find {path}. Put it on a file system that all share.")
+    with reading(path):
+        rows = StoredRows(path, h5py.File(path)[name])
+    if (rows.shape, rows.n_entries) != (shape, n_entries):
+        raise InputError(f"{path} has changed since it was opened. Read it again.")
+    return rows
+
+
+class Stored(NamedTuple):
+    """A data set's annotations, and its matrices by their places: X, layers/NAME and raw/X."""
+
+    annotations: AnnData
+    matrices: dict[str, StoredRows]
+    raw: dict[str, Any]
+
+    def assembled(self, convert: Callable[[StoredRows], Any], *, with_x: bool) -> AnnData:
+        """The annotations, with each matrix in its place in the form that `convert` gives."""
+        slots = {name: getattr(self.annotations, name) for name in _ANNOTATIONS}
+        layers = {
+            place.removeprefix("layers/"): convert(rows)
+            for place, rows in self.matrices.items()
+            if place.startswith("layers/")
+        }
+        raw = self.raw | {"X": convert(self.matrices["raw/X"])} if self.raw else None
+        x = convert(self.matrices["X"]) if with_x else None
+        return AnnData(x, layers=layers, raw=raw, **slots)
+
+
+def open_stored(path: Path, root: Any) -> Stored | None:
+    """None if it has no `X`, or a layout from before anndata 0.8."""
+    # anndata's error for an element that it cannot decode is private and derives from Exception.
+    with reading(path, failures=(Exception,)):
+        if root.attrs.get("encoding-type") != "anndata":
+            return None
+        places = ["X", *(f"layers/{name}" for name in root.get("layers", ()))]
+        has_raw = "raw" in root and root["raw"].attrs.get("encoding-type") == "raw"
+        elements = {place: root.get(place) for place in places + ["raw/X"] * has_raw}
+        if any(
+            e is None or e.attrs.get("encoding-type") not in _ENCODINGS for e in elements.values()
+        ):
+            return None
+        annotations = AnnData(**_read_parts(root, _ANNOTATIONS))
+        raw = _read_parts(root["raw"], ("var", "varm")) if has_raw else {}
+        matrices = {place: StoredRows(path, element) for place, element in elements.items()}
+        for place, matrix in matrices.items():
+            shape = matrix.shape[:: -1 if matrix.is_turned else 1]
+            var = raw["var"] if place == "raw/X" else annotations.var
+            if shape != (expected := (annotations.n_obs, len(var))):
+                raise ValueError(f"{place} has shape {shape}, and its annotations {expected}")
+            matrix.pointers()
+    return Stored(annotations, matrices, raw)
+
+
+def _read_parts(group: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: anndata.io.read_elem(group[name]) for name in names if name in group}

@@ -1,9 +1,10 @@
-"""Writing an h5ad whose new layers go to the file block by block."""
+"""Writing an h5ad file or Zarr store, whose new matrices go there block by block."""
 
 import io
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import anndata
 import h5py
@@ -19,6 +20,7 @@ from countwise.io.patient_file import PatientFile
 
 _CHUNK_ENTRIES = 2**18
 _CELLS_TO_TRY = 1000
+ZARR = ".zarr"
 _TEXT = ("str", "string")
 
 
@@ -28,14 +30,36 @@ def write_h5ad(
     """Write `adata` with further `layers` and perhaps its `X`, none of them whole in memory."""
     matrices = {f"layers/{name}": layer for name, layer in layers.items()} | ({"X": x} if x else {})
     require_disk(sum(matrix.n_bytes for matrix in matrices.values()), path.parent)
+    if path.suffix == ZARR:
+        import zarr
+
+        # Format 2 is the one that every reader knows.
+        root = zarr.open_group(path, mode="w", zarr_format=2)
+        _write_annotations(adata, root)
+        for name, matrix in matrices.items():
+            write_matrix(root, name, matrix, matrix.blocks())
+        return
     with PatientFile(path, "w+") as raw, raw.raising_its_failure(), h5py.File(raw, "w") as file:
         _write_annotations(adata, file)
         for name, matrix in matrices.items():
-            blocks = raw.while_sound(matrix.blocks())
-            (_write_sparse if matrix.is_sparse else _write_dense)(file, name, matrix, blocks)
+            write_matrix(file, name, matrix, raw.while_sound(matrix.blocks()))
 
 
-def _write_annotations(adata: AnnData, file: h5py.File) -> None:
+def write_matrix(parent: Any, name: str, matrix: Streamed, blocks: Iterator[Matrix]) -> None:
+    """Write `blocks`, which are those of `matrix`, into an HDF5 or Zarr group."""
+    (_write_sparse if matrix.is_sparse else _write_dense)(parent, name, matrix, blocks)
+
+
+def _new_array(group: Any, name: str, shape: tuple[int, ...], dtype: type, chunk: int) -> Any:
+    """With no rows it can grow. `chunk` is in entries, for an array that needs chunks."""
+    chunks = (max(1, chunk // int(np.prod(shape[1:]))), *shape[1:])
+    if not isinstance(group, h5py.Group):
+        return group.create_array(name, shape=shape, dtype=dtype, chunks=chunks)
+    growing = {} if shape[0] else {"maxshape": (None, *shape[1:]), "chunks": chunks}
+    return group.create_dataset(name, shape, dtype, **growing)
+
+
+def _write_annotations(adata: AnnData, file: Any) -> None:
     _plain_text_columns(adata)
     adata.strings_to_categoricals()
     parts = {name: getattr(adata, name) for name in ("X", "raw", "obs", "var")}
@@ -101,8 +125,8 @@ def _frames(items: Iterable[object]) -> Iterator[pd.DataFrame]:
             yield from _frames(item.values())
 
 
-def _write_dense(parent: h5py.Group, name: str, layer: Streamed, blocks: Iterator[Matrix]) -> None:
-    dataset = parent.create_dataset(name, layer.shape, layer.dtype)
+def _write_dense(parent: Any, name: str, layer: Streamed, blocks: Iterator[Matrix]) -> None:
+    dataset = _new_array(parent, name, layer.shape, layer.dtype, _CHUNK_ENTRIES)
     dataset.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
     start = 0
     for block in blocks:
@@ -110,20 +134,26 @@ def _write_dense(parent: h5py.Group, name: str, layer: Streamed, blocks: Iterato
         start += len(block)
 
 
-def _write_sparse(parent: h5py.Group, name: str, layer: Streamed, blocks: Iterator[Matrix]) -> None:
+def _write_sparse(parent: Any, name: str, layer: Streamed, blocks: Iterator[Matrix]) -> None:
     group = parent.create_group(name)
     group.attrs.update(
-        {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": layer.shape}
+        {
+            "encoding-type": "csr_matrix",
+            "encoding-version": "0.1.0",
+            "shape": [int(size) for size in layer.shape],
+        }
     )
-    chunk = (int(np.clip(layer.n_bytes // 64, 1024, _CHUNK_ENTRIES)),)
-    data = group.create_dataset("data", (0,), layer.dtype, maxshape=(None,), chunks=chunk)
-    indices = group.create_dataset("indices", (0,), np.int32, maxshape=(None,), chunks=chunk)
+    chunk = int(np.clip(layer.n_bytes // 64, 1024, _CHUNK_ENTRIES))
+    data = _new_array(group, "data", (0,), layer.dtype, chunk)
+    indices = _new_array(group, "indices", (0,), np.int32, chunk)
     indptr = [np.zeros(1, np.int64)]
     for block in map(sparse.csr_matrix, blocks):
-        start = len(data)
+        start = data.shape[0]
         for dataset, values in ((data, block.data), (indices, block.indices)):
             dataset.resize((start + block.nnz,))
             dataset[start:] = values
         indptr.append(start + block.indptr[1:].astype(np.int64))
-    fits_32_bits = len(data) <= np.iinfo(np.int32).max
-    group["indptr"] = np.concatenate(indptr).astype(np.int32 if fits_32_bits else np.int64)
+    fits_32_bits = data.shape[0] <= np.iinfo(np.int32).max
+    pointers = np.concatenate(indptr)
+    dtype = np.int32 if fits_32_bits else np.int64
+    _new_array(group, "indptr", pointers.shape, dtype, chunk)[:] = pointers

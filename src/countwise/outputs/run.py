@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,19 +14,13 @@ from countwise.api.fits import apply_method
 from countwise.api.markers import marker_table
 from countwise.api.transform import transformed_layer
 from countwise.core.streamed import Streamed
-from countwise.io.write_h5ad import check_annotations, require_disk, write_h5ad
+from countwise.io.write_h5ad import ZARR, check_annotations, require_disk, write_h5ad
 from countwise.io.write_table import write_table
 from countwise.pipeline.quality import cell_columns
 from countwise.pipeline.record import timed
 from countwise.report import write_report
 
-RESULT, CELLS, MARKERS, REPORT, RECORD = FILES = (
-    "result.h5ad",
-    "cells.csv",
-    "markers.csv",
-    "report.html",
-    "run.json",
-)
+RESULT = "result.h5ad"
 
 _BYTES_PER_ENTRY = 16  # In X and in the layer for plots.
 _MARKERS_PER_CLUSTER = 200
@@ -35,26 +30,38 @@ _MARKER_COLUMNS = [
 ]
 
 
+class Files(NamedTuple):
+    result: str = RESULT
+    cells: str = "cells.csv"
+    markers: str = "markers.csv"
+    report: str = "report.html"
+    record: str = "run.json"
+
+
+def files(*, zarr: bool) -> Files:
+    return Files(f"result{ZARR}") if zarr else Files()
+
+
 def check_writable(adata: Dataset, folder: Path) -> None:
     """Raise, before the work, whatever would stop the result from being saved."""
     require_disk(_BYTES_PER_ENTRY * adata.counts.n_entries, folder)
     check_annotations(adata)
 
 
-def write_outputs(result: Dataset, folder: Path) -> None:
-    """Write the `FILES` for what `analyse` returned. The layer for plots is made on the way."""
+def write_outputs(result: Dataset, folder: Path, names: Files) -> None:
+    """Write the files for what `analyse` returned. The layer for plots is made on the way."""
     record = result.uns[keys.RUN]
     with timed(record["seconds"], "report", "Drawing the report"):
-        write_report(result, folder / REPORT)
+        write_report(result, folder / names.report)
     with timed(record["seconds"], "write", "Writing"):
-        write_table(cell_table(result), folder / CELLS)
-        write_table(_top_markers(result), folder / MARKERS)
+        write_table(cell_table(result), folder / names.cells)
+        write_table(_top_markers(result), folder / names.markers)
         logs = apply_method(result, keys.PLOT_LAYER, None, None, 0, {})
         layers = {keys.PLOT_LAYER: transformed_layer(logs, result.n_vars)}
         given = result.fractional
         x = Streamed.of_counts(result.counts) if given is None else Streamed.of_matrix(given)
-        write_h5ad(result, folder / RESULT, layers, x)
-    (folder / RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+        write_h5ad(result, folder / names.result, layers, x)
+    (folder / names.record).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
 
 def scanpy_lines(result: AnnData, path: Path) -> str:
@@ -62,7 +69,7 @@ def scanpy_lines(result: AnnData, path: Path) -> str:
     basis = "umap" if keys.UMAP in result.obsm else result.uns[keys.LATEST_EMBEDDING]
     lines = [
         "import scanpy as sc",
-        f"adata = sc.read_h5ad({str(path)!r})",
+        f"adata = sc.read_{path.suffix[1:]}({str(path)!r})",
         f"adata.layers['counts'], adata.X = adata.X.copy(), adata.layers[{keys.PLOT_LAYER!r}]",
         f"sc.pl.embedding(adata, {basis!r}, color={keys.CLUSTER!r})",
     ]

@@ -12,10 +12,13 @@ from countwise.api.markers import Contrast, equal_depth_test, store_markers
 from countwise.api.source import counts_of, labels_of
 from countwise.api.transform import transform
 from countwise.core import parallel
+from countwise.core.cluster import active_client
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError, collecting_warnings, warn
+from countwise.io.lazy import is_lazy
 from countwise.io.read import INPUT_KEY
 from countwise.pipeline import intake
+from countwise.pipeline.budget import require_room_for
 from countwise.pipeline.clustering import RESOLUTION_COLUMNS
 from countwise.pipeline.oddities import warn_of_oddities
 from countwise.pipeline.quality import control_quality, score_doublets
@@ -92,7 +95,7 @@ def run(
     -------
     The kept cells with all genes and annotations, counts in `X`, ``layers["logp1"]`` for plots,
     and what each step writes. ``uns["qc"]["set_aside"]`` lists the other cells with the reasons,
-    and ``uns["countwise"]`` records the run.
+    and ``uns["countwise"]`` records the run. Lazy counts stay lazy, and get no layer for plots.
 
     Examples
     --------
@@ -128,7 +131,8 @@ def run(
         raise InputError(f"An AnnData is needed, not a {type(adata).__name__}. See cw.read.")
     with parallel.threads(threads):
         result = analyse(lambda: Dataset(adata, adata.X), settings).to_anndata()
-        transform(result, keys.PLOT_LAYER)
+        if not is_lazy(result.X):
+            transform(result, keys.PLOT_LAYER)
     for message in result.uns[keys.RUN]["warnings"]:
         warn(message)
     return result
@@ -141,6 +145,7 @@ def analyse(
     with collecting_warnings() as warnings:
         record = Record(asdict(settings) | {"threads": parallel.thread_count()}, warnings)
         adata = prepare(load, settings, record)
+        require_room_for(adata.n_obs)
         if check is not None:
             check(adata)
         adata = score_doublets(adata, settings, record)
@@ -185,6 +190,9 @@ def _take_in(adata: Dataset, place: str | None, settings: Settings, record: Reco
         "total_counts": counts.depths.sum(),
         "checksum": checksum(counts.exact),
     }
+    if counts.on_disk:
+        where = "by the cluster's workers" if active_client() else "again"
+        record.notes.append(f"The counts stayed on disk, and were read {where} for each pass.")
     if adata.fractional is not None:
         rounded = "the analysis" if settings.round_counts else "the markers' rank tests"
         record.notes.append(

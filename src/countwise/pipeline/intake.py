@@ -1,6 +1,7 @@
 """Readying the user's AnnData for a run: counts in `X`, unique names, and room for the results."""
 
 from collections.abc import MutableMapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ from anndata.utils import make_index_unique
 from countwise.api import keys
 from countwise.api.dataset import Dataset
 from countwise.api.source import RAW, Source, counts_of, matrix_name, places_with_counts
+from countwise.core.csr import NotCountsError
 from countwise.core.rows import Rows
-from countwise.core.validate import NotCountsError
 from countwise.errors import plural, some, warn
 from countwise.io.read import open_counts
+from countwise.pipeline.budget import must_stream
 
 _RESULT_KEYS = {
     "obs": [
@@ -58,10 +60,18 @@ def place_name(place: str | None) -> str:
     return RAW if place == RAW else matrix_name(place)
 
 
-def load(path: Path, genome: str | None, transpose: bool) -> Dataset:
-    """Open a file for a run."""
-    adata, rows = open_counts(path, genome, transpose)
+def load(path: Path, genome: str | None, transpose: bool, *, whole_run: bool = False) -> Dataset:
+    """Open a file. Its matrices stay on disk if they would not fit, or a cluster is active."""
+    adata, rows = open_counts(path, genome, transpose, partial(must_stream, whole_run=whole_run))
     return Dataset(adata, adata.X if rows is None else rows)
+
+
+def load_with_x(path: Path, genome: str | None, transpose: bool) -> AnnData:
+    """Like `load`, as a plain AnnData."""
+    adata, rows = open_counts(path, genome, transpose, partial(must_stream, whole_run=False))
+    if rows is not None:
+        adata.X = rows.whole()
+    return adata
 
 
 def counts_in_x(adata: Dataset, layer: str | None) -> Dataset:

@@ -65,14 +65,22 @@ class Located(NamedTuple):
 
 
 def locate(
-    paths: list[Path], sheet: Path | None, layer: str | None, genome: str | None, transpose: bool
+    paths: list[Path],
+    sheet: Path | None,
+    layer: str | None,
+    genome: str | None,
+    transpose: bool,
+    *,
+    whole_run: bool = False,
 ) -> Located:
     """One data set, or several samples, as the command line names them."""
     listed = samples_of(paths, sheet)
     files = [*listed[PATH], *filter(None, [sheet])]
     # With a genome, the folders within one are not samples.
     if len(paths) == 1 and (genome or len(listed) == 1):
-        return Located(partial(intake.load, paths[0], genome, transpose), files, layer)
+        return Located(
+            partial(intake.load, paths[0], genome, transpose, whole_run=whole_run), files, layer
+        )
     return Located(lambda: Dataset.of(joined(listed, layer, genome, transpose)), files, None)
 
 

@@ -57,8 +57,11 @@ def recluster(
 
 
 def open_result(path: Path) -> Dataset:
-    """A run's result, from its folder or its h5ad, less the layer for plots."""
-    file = path / "result.h5ad" if path.is_dir() else path
+    """A run's result, from its folder or its file, less the layer for plots."""
+    inside = [path / name for name in ("result.h5ad", "result.zarr") if (path / name).exists()]
+    if len(inside) > 1:
+        raise InputError(f"{path} holds both result.h5ad and result.zarr. Name one.")
+    file = inside[0] if inside else path
     adata = intake.load(file, None, False)
     if keys.RUN not in adata.uns:
         raise InputError(f"{file} is not the result of `countwise run`.")

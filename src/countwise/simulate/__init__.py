@@ -6,6 +6,7 @@ from anndata import AnnData
 
 from countwise.simulate.copula import scdesign2_like
 from countwise.simulate.discrete import cell_types
+from countwise.simulate.large import atlas
 from countwise.simulate.perturbed import muscat_like
 from countwise.simulate.structureless import null
 from countwise.simulate.trajectory import dyngen_like
@@ -19,10 +20,12 @@ SIMULATORS: dict[str, Callable[..., AnnData]] = {
     "dyngen_like": dyngen_like,
     "null": null,
     "cell_types": cell_types,
+    "atlas": atlas,
 }
 
 __all__ = [
     "SIMULATORS",
+    "atlas",
     "cell_types",
     "dyngen_like",
     "linear_walk",

@@ -4,6 +4,7 @@ Each is a Gram matrix less its diagonal. Where the diagonal dwarfs the rest of i
 it would leave only rounding error, so both first take such entries out in an exact way.
 """
 
+from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
@@ -56,10 +57,12 @@ class DotProducts:
     def product(self, vectors: np.ndarray) -> np.ndarray:
         cells, genes = as_panel(vectors), self._genes
 
-        def to_genes(block: Block) -> np.ndarray:
-            return self._sums.product(block, self._minorities(block), cells[block.cells])
+        def to_genes(run: Iterator[Block]) -> np.ndarray:
+            return self._sums.product(
+                (block, self._minorities(block), cells[block.cells]) for block in run
+            )
 
-        genes[:] = self._sums.total(self._counts.map(to_genes, _ACTIVITY))
+        genes[:] = self._sums.total(self._counts.fold(to_genes, _ACTIVITY))
         result = self._majorities @ genes[self._held_genes]
         result -= self._diagonal.astype(np.float32)[:, None] * cells
         genes[self._held_genes] += self._majorities.T @ cells
@@ -73,8 +76,9 @@ class DotProducts:
         """`cells + M @ self._genes`."""
 
         def add(block: Block) -> np.ndarray:
-            add_product(block, self._minorities(block), self._genes, cells[block.cells])
-            return cells[block.cells]
+            own = as_panel(cells[block.cells])
+            add_product(block, self._minorities(block), self._genes, own)
+            return own
 
         return self._counts.stack(add, _ACTIVITY)
 
@@ -114,14 +118,17 @@ class SharedCounts:
     def product(self, vectors: np.ndarray) -> np.ndarray:
         genes = as_panel(vectors)
 
-        def there_and_back(block: Block) -> np.ndarray:
+        def there(block: Block) -> tuple[Block, np.ndarray, np.ndarray]:
             layers, thickness = _layers(block)
             ones, sums = np.ones(len(layers.indices), np.float32), new_panel(layers.n_cells)
             add_product(layers, ones, genes, sums)
             sums *= thickness[:, None]
-            return self._sums.product(layers, ones, sums)
+            return layers, ones, sums
 
-        terms = self._counts.map(there_and_back, _ACTIVITY, max_cells=_LAYERED_CELLS)
+        def there_and_back(run: Iterator[Block]) -> np.ndarray:
+            return self._sums.product(map(there, run))
+
+        terms = self._counts.fold(there_and_back, _ACTIVITY, max_cells=_LAYERED_CELLS)
         shared = self._sums.total(terms)
         return (shared - self._diagonal[:, None] * genes)[:, : vectors.shape[1]]
 

@@ -14,6 +14,8 @@ from countwise.steps.subspace import Subspace
 # the average component's. Gains shrink severalfold with each pass, so what is left is smaller.
 _TOTAL_GAIN, _COMPONENT_GAIN = 1e-3, 5e-3
 _MAX_PASSES = 30
+# Many cells start from the rough components of some of their blocks, which saves whole passes.
+_ROUGH_CELLS, _LONGEST_STEP, _ROUGH = 12_000, 16, 30
 
 
 @dataclass(frozen=True)
@@ -49,23 +51,20 @@ def pca(matrix: Transformed, n_comps: int, *, seed: int = 0, looseness: float = 
         raise InputError("No gene varies between the cells after transforming: nothing to embed.")
     n_cells, n_genes = matrix.shape
     rng = np.random.default_rng(seed)
-    space = Subspace(n_genes, rng)
     # Weighting the start by each gene's spread is worth about half a pass.
     spread = np.sqrt(matrix.moments.variance / total_variance)[:, None]
-    candidates = spread * rng.standard_normal((n_genes, min(LANES, n_genes)), np.float32)
-    values, converged, passes = np.zeros(n_comps), False, 0
-    while not converged and passes < _MAX_PASSES + 3 * n_comps // LANES:
-        vectors = space.extend(candidates[:, : n_genes - space.size])
-        candidates = space.record(matrix.gram_product(vectors) / (total_variance * n_cells))
-        passes += 1
-        if space.size >= n_comps:
-            previous, values = values, np.linalg.eigvalsh(space.gram)[::-1][:n_comps]
-            converged = space.size == n_genes or _settled(previous, values, looseness)
+    start = spread * rng.standard_normal((n_genes, min(LANES, n_genes)), np.float32)
+    scale = total_variance * n_cells
+    if (step := min(n_cells // _ROUGH_CELLS, _LONGEST_STEP)) > 3 and n_comps <= LANES:
+        space = _iterate(matrix.every(step), scale, start, n_comps, _ROUGH, rng)[0]
+        start = _leading(space, start.shape[1])
+    space, passes, converged = _iterate(matrix, scale, start, n_comps, looseness, rng)
 
-    loadings = space.combine(np.linalg.eigh(space.gram)[1][:, ::-1][:, :n_comps])
+    loadings = _leading(space, n_comps)
     loadings[matrix.moments.variance == 0] = 0
     loadings *= np.sign(loadings[np.abs(loadings).argmax(axis=0), np.arange(n_comps)])
-    scores = np.hstack([matrix.project(loadings[:, part]) for part in pieces(n_comps, LANES)])
+    parts = [matrix.project(loadings[:, part]) for part in pieces(n_comps, LANES)]
+    scores = parts[0] if len(parts) == 1 else np.hstack(parts)
     variance = np.einsum("ck,ck->k", scores, scores, dtype=np.float64) / (n_cells - 1)
     order = np.argsort(-variance, kind="stable")
     return Components(
@@ -76,6 +75,31 @@ def pca(matrix: Transformed, n_comps: int, *, seed: int = 0, looseness: float = 
         passes,
         converged,
     )
+
+
+def _iterate(
+    matrix: Transformed,
+    scale: float,
+    candidates: np.ndarray,
+    n_comps: int,
+    looseness: float,
+    rng: np.random.Generator,
+) -> tuple[Subspace, int, bool]:
+    """The subspace, the number of passes, and whether they converged."""
+    n_genes = matrix.shape[1]
+    space, values, converged, passes = Subspace(n_genes, rng), np.zeros(n_comps), False, 0
+    while not converged and passes < _MAX_PASSES + 3 * n_comps // LANES:
+        vectors = space.extend(candidates[:, : n_genes - space.size])
+        candidates = space.record(matrix.gram_product(vectors) / scale)
+        passes += 1
+        if space.size >= n_comps:
+            previous, values = values, np.linalg.eigvalsh(space.gram)[::-1][:n_comps]
+            converged = space.size == n_genes or _settled(previous, values, looseness)
+    return space, passes, converged
+
+
+def _leading(space: Subspace, number: int) -> np.ndarray:
+    return space.combine(np.linalg.eigh(space.gram)[1][:, ::-1][:, :number])
 
 
 def _settled(previous: np.ndarray, values: np.ndarray, looseness: float) -> bool:
