@@ -36,7 +36,13 @@ _WALK_STEPS = 4
 def neighbors_of(source: AnnData | np.ndarray, k: int | None = None) -> np.ndarray:
     """The graph of an AnnData's ``obsp["distances"]``, or the exact one of cells x coordinates.
 
-    `k` is needed for coordinates, and keeps the nearest of a stored graph.
+    Parameters
+    ----------
+    source
+        An AnnData with a neighbour graph, or an array of coordinates.
+    k
+        The number of neighbours. It is needed for coordinates, and keeps the nearest of a stored
+        graph.
     """
     if not isinstance(source, AnnData):
         points = checked_points(source, "The array")
@@ -58,6 +64,15 @@ def neighbors_of(source: AnnData | np.ndarray, k: int | None = None) -> np.ndarr
 def overlap(one: np.ndarray, other: np.ndarray, *, per_cell: bool = False) -> Any:
     """The number of neighbours that a cell has in both graphs: the mean, or one for each cell.
 
+    Parameters
+    ----------
+    one, other
+        Graphs over the same cells.
+    per_cell
+        Give an array with each cell's score, in place of their mean.
+
+    Examples
+    --------
     >>> overlap([[1, 2], [0, 2], [0, 1], [0, 1]], [[1, 3], [0, 2], [3, 1], [2, 1]])
     1.25
     """
@@ -70,6 +85,15 @@ def relative_overlap(
 ) -> dict[str, Any]:
     """Each method's overlap, whole or per cell, over the mean of those `compared` (by default all).
 
+    Parameters
+    ----------
+    overlaps
+        Each method's overlap, by name.
+    compared
+        The names of the methods that make up the mean.
+
+    Examples
+    --------
     >>> relative_overlap({"a": 30, "b": 10})
     {'a': 1.5, 'b': 0.5}
     """
@@ -82,7 +106,13 @@ def relative_overlap(
 
 
 def reliable_neighbors(graphs: Iterable[np.ndarray]) -> np.ndarray:
-    """The neighbours that a cell has in every graph, as a graph with -1 in place of the others."""
+    """The neighbours that a cell has in every graph, as a graph with -1 in place of the others.
+
+    Parameters
+    ----------
+    graphs
+        Graphs over the same cells.
+    """
     first, *others = _graphs(graphs)
     for other in others:
         first = np.where(_is_in(first, other), first, _NONE)
@@ -90,7 +120,17 @@ def reliable_neighbors(graphs: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def reliable_overlap(graph: np.ndarray, reliable: np.ndarray, *, per_cell: bool = False) -> Any:
-    """How many of its reliable neighbours a cell has in `graph`; NaN if it has fewer than two."""
+    """How many of its reliable neighbours a cell has in `graph`; NaN if it has fewer than two.
+
+    Parameters
+    ----------
+    graph
+        A graph, as `neighbors_of` gives.
+    reliable
+        What `reliable_neighbors` returned.
+    per_cell
+        Give an array with each cell's score, in place of their mean.
+    """
     scored = (np.asarray(reliable) != _NONE).sum(axis=1) >= _LEAST_RELIABLE
     found = np.where(scored, overlap(reliable, graph, per_cell=True), np.nan)
     if per_cell:
@@ -99,7 +139,17 @@ def reliable_overlap(graph: np.ndarray, reliable: np.ndarray, *, per_cell: bool 
 
 
 def same_label(graph: np.ndarray, labels: Sequence[Any], *, per_cell: bool = False) -> Any:
-    """The share of a cell's neighbours that have its label; NaN for a cell with none."""
+    """The share of a cell's neighbours that have its label; NaN for a cell with none.
+
+    Parameters
+    ----------
+    graph
+        A graph, as `neighbors_of` gives.
+    labels
+        A label for each cell; None or NaN for a cell without one.
+    per_cell
+        Give an array with each cell's score, in place of their mean.
+    """
     (graph,), codes = _graphs([graph]), pd.factorize(pd.Series(labels))[0]
     if len(codes) != len(graph):
         raise InputError(f"There are {len(codes):,} labels for {len(graph):,} cells.")
@@ -108,13 +158,27 @@ def same_label(graph: np.ndarray, labels: Sequence[Any], *, per_cell: bool = Fal
 
 
 def label_purity(graph: np.ndarray, labels: Sequence[Any], *, min_cells: int = 10) -> float:
-    """`same_label` in percent, averaged within labels of `min_cells` or more, then over them."""
+    """`same_label` in percent, averaged within labels of `min_cells` or more, then over them.
+
+    Parameters
+    ----------
+    graph, labels
+        As for `same_label`.
+    min_cells
+        Labels with fewer cells are left out.
+    """
     by_label = pd.Series(same_label(graph, labels, per_cell=True)).groupby(np.asarray(labels))
     return 100 * float(by_label.mean()[by_label.size() >= min_cells].mean())
 
 
 def walktrap(graph: np.ndarray) -> np.ndarray:
-    """igraph's walktrap clusters of the undirected, unweighted graph, at the best modularity."""
+    """igraph's walktrap clusters of the undirected, unweighted graph, at the best modularity.
+
+    Parameters
+    ----------
+    graph
+        A graph, as `neighbors_of` gives.
+    """
     import igraph
 
     (graph,) = _graphs([graph])
@@ -124,14 +188,26 @@ def walktrap(graph: np.ndarray) -> np.ndarray:
 
 
 def adjusted_rand_index(one: Sequence[Any], other: Sequence[Any]) -> float:
-    """The agreement of two labellings: 1 if they are the same, and about 0 by chance."""
+    """The agreement of two labellings: 1 if they are the same, and about 0 by chance.
+
+    Parameters
+    ----------
+    one, other
+        A label for each cell, in the same order.
+    """
     from sklearn.metrics import adjusted_rand_score
 
     return float(adjusted_rand_score(*_labellings(one, other)))
 
 
 def adjusted_mutual_information(one: Sequence[Any], other: Sequence[Any]) -> float:
-    """Likewise, by information. As in the paper it is normalised by the larger entropy."""
+    """The agreement of two labellings by information, normalised by the larger entropy.
+
+    Parameters
+    ----------
+    one, other
+        A label for each cell, in the same order.
+    """
     from sklearn.metrics import adjusted_mutual_info_score
 
     return float(adjusted_mutual_info_score(*_labellings(one, other), average_method="max"))

@@ -24,6 +24,15 @@ def cluster_summary(
     of the cluster, after allowing for the samples' sizes. Real cell types can do either. After
     `run` there are also `doublet_share` and `stability`: the Jaccard index of the cluster with its
     best match when 70% of the molecules are clustered again.
+
+    Parameters
+    ----------
+    adata
+        Clustered cells, with their neighbour graph.
+    groupby
+        The column of `obs` that holds the clusters.
+    sample
+        The column of `obs` that names the samples.
     """
     labels = labels_of(adata, groupby, "groupby")
     if keys.TOTAL_COUNTS in adata.obs:

@@ -60,7 +60,15 @@ class Fit:
         return {name: value for name, value in self.options.items() if value is not None}
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write a file that `load_fit` reads, here and in later releases. It holds no code."""
+        """Write a file that `load_fit` reads, here and in later releases. It holds no code.
+
+        Parameters
+        ----------
+        path
+            The file to write.
+        overwrite
+            Whether to replace a file that exists.
+        """
         write_fit_file(self, Path(path), overwrite=overwrite)
 
 
@@ -111,10 +119,14 @@ def fit(
 ) -> Fit:
     """Fit a method, to save or to apply to other cells. `adata` is not changed.
 
-    Takes the parameters of `transform`. When a fit is applied, genes are matched by ID. Genes that
-    it has not seen get 0 and do not count towards depth. If some of its own are missing, depth is
-    corrected for their share of the counts, with a warning; past half of them it refuses, as it
-    does a batch that it has not seen.
+    When a fit is applied, genes are matched by ID. Genes that it has not seen get 0 and do not
+    count towards depth. If some of its own are missing, depth is corrected for their share of the
+    counts, with a warning; past half of them it refuses, as it does a batch that it has not seen.
+
+    Parameters
+    ----------
+    adata, method, layer, mask_var, rng, **options
+        As for `transform`.
 
     Examples
     --------
@@ -130,7 +142,13 @@ def fit(
 
 
 def load_fit(path: str | os.PathLike[str]) -> Fit:
-    """Read a fit that `Fit.save` wrote."""
+    """Read a fit that `Fit.save` wrote.
+
+    Parameters
+    ----------
+    path
+        The file to read.
+    """
 
     def concrete_types(method: str) -> dict[type, type]:
         return {Model: get_method(method).model}

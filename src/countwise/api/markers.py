@@ -227,7 +227,17 @@ def _write(
 def marker_table(
     adata: AnnData, key: str = keys.MARKERS, *, n_genes: int | None = None
 ) -> pd.DataFrame:
-    """The table that `markers` returned, from ``uns[key]``; `n_genes` keeps each group's best."""
+    """The table that `markers` returned, from ``uns[key]``.
+
+    Parameters
+    ----------
+    adata
+        Cells on which `markers` or `run` has been called.
+    key
+        The entry of `uns` that holds the markers.
+    n_genes
+        Keep only this many of each group's best genes.
+    """
     stored = adata.uns.get(key, {})
     if "auc" not in stored:
         raise InputError(f"uns[{key!r}] holds no markers from countwise. Call cw.markers first.")

@@ -19,7 +19,14 @@ def round_counts(
     """Round fractional counts at random into a layer, for the methods that need whole ones.
 
     A value of 2.3 becomes 3 with a chance of 0.3, and otherwise 2. A cell's total moves by less
-    than 1. The parameters are those of `transform`.
+    than 1.
+
+    Parameters
+    ----------
+    adata
+        Counts, which may be fractional.
+    layer, key_added, rng, copy
+        As for `transform`.
     """
     key = layer_key(key_added, layer, None)
     whole = Rounded(validated(adata, layer, allow_fractions=True).exact, seed_of(rng)).to_csr()

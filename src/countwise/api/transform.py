@@ -96,8 +96,14 @@ def corrected_counts(
 ) -> AnnData | None:
     """Write sctransform's corrected counts, as if every cell had the median depth, to a layer.
 
-    `fit` is an earlier fit of sctransform; by default one is made. Genes that it does not model
-    are 0. The other parameters are those of `transform`.
+    Genes that sctransform does not model are 0.
+
+    Parameters
+    ----------
+    fit
+        An earlier fit of sctransform. By default one is made.
+    adata, layer, key_added, rng, copy
+        As for `transform`.
     """
     method = fit or "sctransform"
     key = layer_key(method, layer, key_added)

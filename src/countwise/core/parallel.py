@@ -37,6 +37,13 @@ def thread_count() -> int:
 def threads(count: int | None) -> Iterator[None]:
     """Use `count` threads for the countwise calls in a `with` block. Results stay the same.
 
+    Parameters
+    ----------
+    count
+        The number of threads.
+
+    Examples
+    --------
     >>> with threads(1):
     ...     thread_count()
     1

@@ -23,7 +23,12 @@ def dot_products(
 ) -> np.ndarray:
     """The cells x cells matrix of dot products, as `int64`, if it fits in memory.
 
-    `embed` and `cluster` do not need it. The parameters are those of `embed`.
+    `embed` and `cluster` do not need it.
+
+    Parameters
+    ----------
+    adata, layer, mask_var
+        As for `embed`.
 
     Examples
     --------
@@ -48,7 +53,14 @@ def embed(
 
     Writes ``obsm["X_countland"]``, whose first column is constant, and to ``uns["countland"]``
     the `eigenvalues` and the number of clusters that their last clear gap suggests
-    (`suggested_clusters`; at most ``n_comps - 4``). The parameters are those of `countwise.embed`.
+    (`suggested_clusters`; at most ``n_comps - 4``).
+
+    Parameters
+    ----------
+    n_comps
+        The number of eigenvectors.
+    adata, layer, mask_var, key_added, rng, copy
+        As for `countwise.embed`.
     """
     shared = {
         "layer": layer,

@@ -24,7 +24,12 @@ def shared_counts(
 ) -> pd.DataFrame:
     """For each pair of genes, the smaller of their two counts, summed over all cells.
 
-    The table must fit in memory; `cluster_genes` does not need it, and explains the parameters.
+    The table must fit in memory; `cluster_genes` does not need it.
+
+    Parameters
+    ----------
+    adata, layer, mask_var
+        As for `cluster_genes`.
 
     Examples
     --------

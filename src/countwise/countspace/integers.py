@@ -63,8 +63,14 @@ def elbow(
 ) -> AnnData | None:
     """Fit every rank up to `max_comps` afresh, to choose one with `countwise.pl.elbow`.
 
-    Writes the errors at ranks 0, 1, 2, ... to ``uns["countland_elbow"]["errors"]``. The other
-    parameters are those of `approximate`.
+    Writes the errors at ranks 0, 1, 2, ... to ``uns["countland_elbow"]["errors"]``.
+
+    Parameters
+    ----------
+    max_comps
+        The highest rank to fit.
+    adata, u_bounds, v_bounds, layer, mask_var, rng, copy
+        As for `approximate`.
     """
     seed, errors = seed_of(rng), np.empty(whole("max_comps", max_comps) + 1)
     for rank in range(1, max_comps + 1):

@@ -62,7 +62,13 @@ def score_cells(
 def score_genes(
     adata: AnnData, *, layer: str | None = None, key_added: str | None = None, copy: bool = False
 ) -> AnnData | None:
-    """Summarise each gene's counts in `var`, with the columns and parameters of `score_cells`."""
+    """Summarise each gene's counts in `var`, with the columns of `score_cells`.
+
+    Parameters
+    ----------
+    adata, layer, key_added, copy
+        As for `score_cells`.
+    """
     prefix, scores = _prefix(key_added), gene_scores(validated(adata, layer))
     adata = adata.copy() if copy else adata
     for name, values in zip(SCORES, scores.T, strict=True):

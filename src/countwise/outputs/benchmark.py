@@ -18,7 +18,17 @@ FITS = "fits"
 def write_benchmark(
     results: Results, folder: str | os.PathLike[str], *, overwrite: bool = False
 ) -> None:
-    """Write ``results.csv``, ``diagnostics.csv`` and the interactive ``results.html``."""
+    """Write ``results.csv``, ``diagnostics.csv`` and the interactive ``results.html``.
+
+    Parameters
+    ----------
+    results
+        What `benchmark` returned.
+    folder
+        The folder to write.
+    overwrite
+        Whether to replace files that exist.
+    """
     with staged(Path(folder), FILES, overwrite=overwrite) as scratch:
         write_files(results, scratch)
 

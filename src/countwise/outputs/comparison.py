@@ -17,7 +17,17 @@ TABLE, PAGE, RECORD = FILES = "compare.csv", "compare.html", "compare.json"
 def write_comparison(
     found: Comparison, folder: str | os.PathLike[str], *, overwrite: bool = False
 ) -> None:
-    """Write what `compare` found as ``compare.csv``, ``compare.html`` and ``compare.json``."""
+    """Write what `compare` found as ``compare.csv``, ``compare.html`` and ``compare.json``.
+
+    Parameters
+    ----------
+    found
+        What `compare` returned.
+    folder
+        The folder to write.
+    overwrite
+        Whether to replace files that exist.
+    """
     with staged(Path(folder), FILES, overwrite=overwrite) as scratch:
         write_files(found, scratch, ["DATA"])
 

@@ -121,7 +121,9 @@ def compare(
         Raw counts.
     methods
         Names, or "all". `logp1` is always tried. By default, the cheapest first until the `budget`
-        of seconds is spent.
+        is spent.
+    budget
+        The seconds to spend, if `methods` is not given.
     labels
         A column of `obs` to score against as well. It has no part in the recommendation.
     sample, layer, qc, rng
