@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv-$(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench clean-kernels
+.PHONY: demo test lint docs bench clean-kernels
 
 demo: $(VENV)/has-base
 	$(BIN)/countwise demo -o demo --overwrite
@@ -16,6 +16,10 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/has-docs
+	$(BIN)/python docs/generate.py
+	$(BIN)/mkdocs build --strict
 
 bench: $(VENV)/has-bench
 	$(if $(DATA),,$(error Name the counts: make bench DATA=counts.h5ad))
