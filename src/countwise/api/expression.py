@@ -12,12 +12,21 @@ from countwise.models.size_factors import mean_depth
 
 
 def log_expression(
-    adata: AnnData, positions: np.ndarray, layer: str | None = None
+    adata: AnnData,
+    positions: np.ndarray,
+    layer: str | None = None,
+    *,
+    cells: np.ndarray | None = None,
 ) -> sparse.csc_matrix:
-    """`log1p(count / size factor)` of the genes at `positions`, from the counts, as `float32`."""
+    """`log1p(count / size factor)` of the genes at `positions`, from the counts, as `float32`.
+
+    `cells` are the positions of some cells, if not all are wanted.
+    """
     counts = validated(adata, layer, allow_fractions=True).exact
     totals = counts.of_features(expression_features(adata.var)).depths
     per_count = counts.unit * mean_depth(totals) / np.where(totals > 0, totals, 1)
+    if cells is not None:
+        counts, per_count = counts.select(cells=cells), per_count[cells]
     genes, order = np.unique(np.asarray(positions, int), return_inverse=True)
 
     def logs(block: Block) -> sparse.csr_matrix:

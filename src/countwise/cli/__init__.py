@@ -1,11 +1,15 @@
 """The command line. Commands import the library only when they run, so `--help` is quick."""
 
+import atexit
+import gc
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
 from countwise.cli import benchmark, compare, describe, run, second_pass, simulate, transform
+
+_OBJECTS_PER_SWEEP = 50_000
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -46,4 +50,7 @@ def countwise(
 
 
 def main() -> None:
+    # The libraries make a million lasting objects, which need no sweeping as they load or at exit.
+    gc.set_threshold(_OBJECTS_PER_SWEEP)
+    atexit.register(gc.freeze)
     app(prog_name="countwise")

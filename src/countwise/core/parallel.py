@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -18,6 +18,7 @@ from typing import TypeVar
 import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, so that `_blas` finds it.
 from threadpoolctl import ThreadpoolController
 
+from countwise.core.progress import listening
 from countwise.errors import InputError
 
 Item = TypeVar("Item")
@@ -108,3 +109,21 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> It
 def for_each(function: Callable[[Item], object], items: Iterable[Item]) -> None:
     """Call `function` on every item, on threads, for what it writes to its own part of an array."""
     deque(ordered_map(function, items), maxlen=0)
+
+
+@contextmanager
+def meanwhile(job: Callable[[], object]) -> Iterator[None]:
+    """Do `job` beside a `with` block, and without its progress; on one thread, after the block."""
+    if thread_count() == 1:
+        yield
+        job()
+        return
+
+    def quietly() -> None:
+        with listening(lambda *_: None):
+            job()
+
+    with serial_blas(), ThreadPoolExecutor(1) as pool:
+        done = pool.submit(copy_context().run, quietly)
+        yield
+        done.result()

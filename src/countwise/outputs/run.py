@@ -1,6 +1,7 @@
 """The files of a run."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,12 +14,12 @@ from countwise.api.dataset import Dataset
 from countwise.api.fits import apply_method
 from countwise.api.markers import marker_table
 from countwise.api.transform import transformed_layer
+from countwise.core.parallel import meanwhile
 from countwise.core.streamed import Streamed
 from countwise.io.write_h5ad import ZARR, check_annotations, require_disk, write_h5ad
 from countwise.io.write_table import write_table
 from countwise.pipeline.quality import cell_columns
 from countwise.pipeline.record import timed
-from countwise.report import write_report
 
 RESULT = "result.h5ad"
 
@@ -51,17 +52,25 @@ def check_writable(adata: Dataset, folder: Path) -> None:
 def write_outputs(result: Dataset, folder: Path, names: Files) -> None:
     """Write the files for what `analyse` returned. The layer for plots is made on the way."""
     record = result.uns[keys.RUN]
-    with timed(record["seconds"], "report", "Drawing the report"):
-        write_report(result, folder / names.report)
-    with timed(record["seconds"], "write", "Writing"):
-        write_table(cell_table(result), folder / names.cells)
-        write_table(_top_markers(result), folder / names.markers)
-        logs = apply_method(result, keys.PLOT_LAYER, None, None, 0, {})
-        layers = {keys.PLOT_LAYER: transformed_layer(logs, result.n_vars)}
-        given = result.fractional
-        x = Streamed.of_counts(result.counts) if given is None else Streamed.of_matrix(given)
+    logs = apply_method(result, keys.PLOT_LAYER, None, None, 0, {})
+    layers, given = {keys.PLOT_LAYER: transformed_layer(logs, result.n_vars)}, result.fractional
+    x = Streamed.of_counts(result.counts) if given is None else Streamed.of_matrix(given)
+    # Drawing holds the GIL and writing does not. The writer recodes columns, so each has its own.
+    drawn = Dataset(result, result.counts)
+    with (
+        timed(record["seconds"], "write", "Writing, and drawing the report"),
+        meanwhile(partial(_draw, drawn, folder, names)),
+    ):
         write_h5ad(result, folder / names.result, layers, x)
     (folder / names.record).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+
+
+def _draw(result: Dataset, folder: Path, names: Files) -> None:
+    from countwise.report import write_report
+
+    write_report(result, folder / names.report)
+    write_table(cell_table(result), folder / names.cells)
+    write_table(_top_markers(result), folder / names.markers)
 
 
 def scanpy_lines(result: AnnData, path: Path) -> str:

@@ -89,10 +89,12 @@ def _genes(adata: AnnData, markers: pd.DataFrame, cells: np.ndarray) -> list[dic
     """Each gene as a bit per cell for detection, and a byte per detection for its level."""
     if markers.empty:
         return []
-    expression = log_expression(adata, find_genes(adata.var, list(markers["gene"])))
+    # Cells on disk are read fastest in their own order.
+    in_order, places = np.unique(cells, return_inverse=True)
+    expression = log_expression(adata, find_genes(adata.var, list(markers["gene"])), cells=in_order)
     genes = []
     for i, (gene, symbol) in enumerate(zip(markers["gene"], markers["symbol"], strict=True)):
-        values = expression[:, [i]].toarray()[cells, 0]
+        values = expression[:, [i]].toarray()[places, 0]
         detected, highest = values > 0, float(values.max()) or 1.0
         genes.append(
             {
