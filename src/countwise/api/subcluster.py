@@ -50,7 +50,8 @@ def subcluster(
         Likewise.
     """
     seed, key, labels = seed_of(rng), storage_key(key_added), labels_of(adata, groupby, "groupby")
-    chosen, names, codes = chosen_labels(labels, groups, groupby), [], np.full(adata.n_obs, -1)
+    chosen, codes = chosen_labels(labels, groups, groupby), np.full(adata.n_obs, -1)
+    names: list[str] = []
     asked = {"resolution": resolution} if n_clusters is None else {"n_clusters": n_clusters}
     for name in labels.categories:
         cells, parts = np.flatnonzero(labels == name), None

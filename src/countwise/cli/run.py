@@ -125,7 +125,7 @@ def _run(find: Callable[[], "Located"], given: dict[str, Any], output: Path) -> 
         from countwise.pipeline.settings import Settings
 
         source, names = find(), [field.name for field in fields(Settings)]
-        parsed = given | {
+        parsed: dict[str, Any] = given | {
             "layer": source.layer,
             "options": shared.method_options(given),
             "n_comps": shared.value_of(given.get("n_comps", "auto")),

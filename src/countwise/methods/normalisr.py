@@ -43,7 +43,7 @@ class Design:
 
     @classmethod
     def fitted_to(cls, covariates: np.ndarray) -> "Design":
-        binary = np.isin(covariates, (0, 1)).all(axis=0)
+        binary = np.asarray(np.isin(covariates, (0, 1)).all(axis=0))
         binary[:_BUILT_IN] = False
         centre, spread = covariates.mean(axis=0), covariates.std(axis=0)
         varies = spread > _CONSTANT * np.abs(centre)

@@ -32,7 +32,8 @@ class GammaPoisson(Transformation):
     takes_batch = True
 
     def gene_columns(self) -> dict[str, np.ndarray]:
-        return {"modelled": self.means.rate.any(axis=1), "overdispersion": self.overdispersion}
+        modelled = np.asarray(self.means.rate.any(axis=1))
+        return {"modelled": modelled, "overdispersion": self.overdispersion}
 
 
 @dataclass(frozen=True)

@@ -184,15 +184,15 @@ def compare_loaded(
     cells = pd.DataFrame({"depth": study.counts.depths}).assign(
         **({} if contest.labels is None else {"label": contest.labels.array})
     )
-    details = (
-        contest.table(verdict),
-        contest.failed,
-        skipped,
-        contest.portraits,
-        cells,
-        record.as_dict(),
+    return Comparison(
+        *_conclusion(verdict, contest.portraits, study.n_obs, adata.n_obs),
+        table=contest.table(verdict),
+        failed=contest.failed,
+        skipped=skipped,
+        portraits=contest.portraits,
+        cells=cells,
+        record=record.as_dict(),
     )
-    return Comparison(*_conclusion(verdict, contest.portraits, study.n_obs, adata.n_obs), *details)
 
 
 class _Contest:

@@ -74,7 +74,7 @@ def _set_aside(adata: Dataset, reasons: np.ndarray, record: Record) -> Dataset:
 def cell_columns(obs: pd.DataFrame, sample: str | None) -> list[str]:
     """What is told of every cell, kept or not."""
     measures = keys.TOTAL_COUNTS, keys.GENES_DETECTED, keys.MITO_PERCENT, keys.DOUBLET_SCORE
-    return [name for name in (sample, *measures) if name in obs]
+    return [name for name in (sample, *measures) if name is not None and name in obs]
 
 
 def _tell_of_samples(samples: pd.DataFrame, adapted: bool, record: Record) -> None:

@@ -73,7 +73,8 @@ def method_maps(found: Comparison) -> Figure:
         ax = figure.add_axes((*corner, _SIDE / width, _SIDE / height), xticks=[], yticks=[])
         ax.spines[:].set_color(colors.ABSENT)
         area = np.clip(6000 / len(order), 1, 15)
-        points = ax.scatter(*layout[order].T, area, linewidths=0, rasterized=True, **fill)
+        x, y = layout[order].T
+        points = ax.scatter(x, y, area, linewidths=0, rasterized=True, **fill)
         ax.set_title(f"{name}, {found.portraits[name].dims}", **canvas.PLAIN)
         if place == n_columns - 1 and labels is not None:
             canvas.add_legend(ax, names, palette)

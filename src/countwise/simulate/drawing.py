@@ -64,7 +64,8 @@ def in_blocks(
 
 def coordinates(profiles: np.ndarray) -> np.ndarray:
     """Points with the same distances as the rows, in no more dimensions than there are rows."""
-    return np.linalg.qr((profiles - profiles.mean(axis=0)).T, mode="r").T.astype(np.float32)
+    triangle = np.linalg.qr((profiles - profiles.mean(axis=0)).T, mode="r")
+    return np.asarray(triangle, np.float32).T
 
 
 def numbered(word: str, codes: np.ndarray) -> pd.Categorical:

@@ -143,7 +143,7 @@ def _runs_to_every_end(generator: Generator, backbone: Backbone, rates: np.ndarr
         if not len(missing):
             return course
         more = _run_factors(generator, backbone, rates)
-        for end in missing[visits(more).any(axis=0)[missing]]:
+        for end in missing[visits(more)[:, missing].any(axis=0)]:
             spare = np.setdiff1d(np.arange(_RUNS), visits(course).argmax(axis=0))[-1]
             for kept, new in zip(course, more, strict=True):
                 kept[spare] = new[visits(more)[:, end].argmax()]

@@ -53,7 +53,8 @@ def pca(matrix: Transformed, n_comps: int, *, seed: int = 0, looseness: float = 
     # Weighting the start by each gene's spread is worth about half a pass.
     spread = np.sqrt(matrix.moments.variance / total_variance)[:, None]
     candidates = spread * rng.standard_normal((n_genes, min(LANES, n_genes)), np.float32)
-    values, converged, passes = np.zeros(n_comps), False, 0
+    values: np.ndarray = np.zeros(n_comps)
+    converged, passes = False, 0
     while not converged and passes < _MAX_PASSES + 3 * n_comps // LANES:
         vectors = space.extend(candidates[:, : n_genes - space.size])
         candidates = space.record(matrix.gram_product(vectors) / (total_variance * n_cells))

@@ -53,7 +53,8 @@ def rank_sums(counts: Counts, groups: np.ndarray, strata: np.ndarray) -> RankSum
     Cells in no stratum (-1) are left out. Many strata are taken a few at a time.
     """
     n_groups, ranked = int(groups.max()) + 1, np.flatnonzero(strata >= 0)
-    total = RankSums(*np.zeros((2, n_groups, counts.n_genes)), np.zeros(n_groups))
+    shape = n_groups, counts.n_genes
+    total = RankSums(np.zeros(shape), np.zeros(shape), np.zeros(n_groups))
     # Scaled so that the largest stratum, like a single one, has weight 1.
     full_weight = np.bincount(strata[ranked]).max(initial=0) + 1
     for batch in members(strata[ranked] // _STRATA_AT_ONCE) if len(ranked) else []:

@@ -84,7 +84,8 @@ class Subspace:
         return float(lengths[0])
 
     def _sum(self, function: Callable[[slice], np.ndarray]) -> np.ndarray:
-        return np.sum(list(ordered_map(function, self._pieces)), axis=0, dtype=np.float64)
+        parts = list(ordered_map(function, self._pieces))
+        return np.asarray(np.sum(parts, axis=0, dtype=np.float64))
 
 
 def _combine(panels: list[np.ndarray], rows: slice, coordinates: np.ndarray) -> np.ndarray:
