@@ -26,6 +26,7 @@ N_PARTS = 4
 # Each favours graphs of its own kind, so both are asked.
 _JUDGES = ("pearson_analytic", "logp1_centred")
 _JUDGED_DIMS, _LEADING_DIMS = 50, 5
+_FEWEST_FOR_TREND = 30
 ROUGH = 20
 """How much looser than usual a PCA may be here, where noise components need not settle."""
 
@@ -113,10 +114,12 @@ class Fold:
         members = np.ones(len(self.cells), bool) if members is None else members
         links, samples = links.among(members), self._samples[members]
         points = _less_group_means(self._judges[0][members], samples)
-        ranks = self._depth[members].argsort().argsort() / members.sum()
-        logs = np.log(self._depth[members])
-        trend = _less_group_means(np.column_stack([logs, ranks, ranks**2, ranks**3]), samples)
-        points = points - trend @ np.linalg.lstsq(trend, points, rcond=1e-6)[0]
+        # A sample's own effect grows with depth, so each has its own trend; small ones share one.
+        trends = np.where(np.bincount(samples)[samples] >= _FEWEST_FOR_TREND, samples, -1)
+        depth = self._depth[members]
+        for trend in np.unique(trends):
+            own = trends == trend
+            points[own] = _less_depth_trend(points[own], depth[own], samples[own])
         # The leading dimensions alone show a faint signal that the others would drown.
         products = (links.products(points[:, :dims]) for dims in (_LEADING_DIMS, None))
         return max(float(each.sum() / (np.linalg.norm(each) or 1)) for each in products)
@@ -165,6 +168,12 @@ def _packed(study: Dataset, part: Counts, cells: np.ndarray) -> Dataset:
 def _less_group_means(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
     sums = sparse.csc_array((np.ones(len(groups)), groups, np.arange(len(groups) + 1))) @ points
     return points - (sums / np.bincount(groups).clip(1)[:, None])[groups]
+
+
+def _less_depth_trend(points: np.ndarray, depth: np.ndarray, samples: np.ndarray) -> np.ndarray:
+    ranks = depth.argsort().argsort() / len(depth)
+    trend = _less_group_means(np.column_stack([np.log(depth), ranks, ranks**2, ranks**3]), samples)
+    return points - trend @ np.linalg.lstsq(trend, points, rcond=1e-6)[0]
 
 
 @fast_kernel
