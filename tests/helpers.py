@@ -19,6 +19,11 @@ from countwise.core.lanes import LANES
 from countwise.core.parallel import pieces
 
 REFERENCE = Path(__file__).parent / "reference"
+# For a run whose test is about something other than the analysis.
+BRIEF = (
+    *("--method", "logp1", "--dims", "5", "--resolution", "0.5"),
+    *("--no-umap", "--no-doublets", "--no-stability"),
+)
 
 
 def shared_file(name):

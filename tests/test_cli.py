@@ -16,7 +16,7 @@ from scipy import sparse
 import countwise as cw
 from countwise.outputs import run as outputs
 
-from helpers import annotated, contents, countwise, dense, shared_file, transformed
+from helpers import BRIEF, annotated, contents, countwise, dense, shared_file, transformed
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +110,7 @@ def test_a_file_gives_its_counts_however_they_are_stored(form, tmp_path):
         adata = annotated(sparse.csr_matrix(np.log1p(counts)))
         adata.layers["counts"] = counts
     adata.write_h5ad(tmp_path / "in.h5ad")
-    countwise("run", tmp_path / "in.h5ad", "-o", tmp_path / "out", "--no-qc", "--no-umap")
+    countwise("run", tmp_path / "in.h5ad", "-o", tmp_path / "out", "--no-qc", *BRIEF)
     saved = ad.read_h5ad(tmp_path / "out" / "result.h5ad")
     assert_array_equal(dense(saved.X), counts)
     assert form != "in a layer" or np.allclose(dense(saved.layers["X_input"]), np.log1p(counts))
@@ -130,7 +130,7 @@ def test_nothing_is_overwritten_unasked(data, tmp_path):
     before = contents(tmp_path)
     assert "cells.csv already exists" in countwise("run", data, "-o", tmp_path, status=2).stderr
     assert contents(tmp_path) == before
-    countwise("run", data, "-o", tmp_path, "--overwrite", "--no-umap", "--no-qc", "--batch", "lane")
+    countwise("run", data, "-o", tmp_path, "--overwrite", *BRIEF, "--no-qc", "--batch", "lane")
     assert (tmp_path / "notes.txt").read_text() == "mine"
     assert pd.read_csv(tmp_path / "cells.csv")["kept"].all()
     refused = countwise("run", tmp_path / "result.h5ad", "-o", tmp_path, "--overwrite", status=2)
@@ -144,7 +144,8 @@ def test_a_failure_while_writing_leaves_everything_as_it_was(data, tmp_path, mon
     monkeypatch.setattr(outputs, "write_h5ad", full_disk)
     (tmp_path / "report.html").write_text("earlier")
     for folder in (tmp_path, tmp_path / "new"):
-        assert "No space" in countwise("run", data, "-o", folder, "--overwrite", status=1).stderr
+        done = countwise("run", data, "-o", folder, "--overwrite", *BRIEF, status=1)
+        assert "No space" in done.stderr
         assert contents(tmp_path) == {"report.html": b"earlier"}
 
 

@@ -227,7 +227,7 @@ def test_whole_runs(method, tmp_path):
     cw.write_report(cw.read(tmp_path / "result.h5ad"), tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert f'id="figure-{"errors" if method == "countland_ima" else "eigenvalues"}"' in page
-    assert ("of the molecules" in page) == (method != "countland")
+    assert ("counts were subsampled" in page) == (method != "countland")
 
 
 def test_figures_show_what_they_are_given():

@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 
 import countwise as cw
 
-from helpers import contents, countwise, dense
+from helpers import BRIEF, contents, countwise, dense
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
 
@@ -142,7 +142,7 @@ def test_fractional_counts_in_a_file_are_kept(tmp_path):
 
 @posix
 def test_a_disk_that_fills_up_harms_no_earlier_output(data, tmp_path):
-    countwise("run", data, "-o", tmp_path / "out")
+    countwise("run", data, "-o", tmp_path / "out", *BRIEF)
     before = contents(tmp_path / "out")
     # The limit is set late, so that it is the h5ad that meets it.
     script = """if True:
@@ -164,6 +164,7 @@ def test_a_disk_that_fills_up_harms_no_earlier_output(data, tmp_path):
         tmp_path / "out",
         "--overwrite",
         "-q",
+        *BRIEF,
     ]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1
@@ -175,7 +176,7 @@ def test_a_disk_that_fills_up_harms_no_earlier_output(data, tmp_path):
 @posix
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_a_signal_leaves_nothing_half_written(data, tmp_path, name):
-    countwise("run", data, "-o", tmp_path)
+    countwise("run", data, "-o", tmp_path, *BRIEF)
     before = contents(tmp_path)
     script = """if True:
         import signal, time, countwise.cli, countwise.outputs.run as run
@@ -184,7 +185,7 @@ def test_a_signal_leaves_nothing_half_written(data, tmp_path, name):
         countwise.cli.main()
     """
     child = subprocess.Popen(
-        [sys.executable, "-c", script, "run", data, "-o", tmp_path, "--overwrite", "-q"]
+        [sys.executable, "-c", script, "run", data, "-o", tmp_path, "--overwrite", "-q", *BRIEF]
     )
     while child.poll() is None and not list(tmp_path.glob(".countwise-*/output/markers.csv")):
         time.sleep(0.05)
@@ -192,7 +193,7 @@ def test_a_signal_leaves_nothing_half_written(data, tmp_path, name):
     assert child.wait() in (128 + number, -number)
     if name == "SIGKILL":
         assert all((tmp_path / file).read_bytes() == content for file, content in before.items())
-        countwise("run", data, "-o", tmp_path, "--overwrite")
+        countwise("run", data, "-o", tmp_path, "--overwrite", *BRIEF)
         assert contents(tmp_path).keys() == before.keys()
     else:
         assert contents(tmp_path) == before

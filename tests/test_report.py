@@ -54,10 +54,16 @@ def marked_up(result):
     result.obs["cluster"] = result.obs["cluster"].cat.rename_categories({"0": "<b>$x$&amp;"})
     cw.markers(result, "cluster")
     record = result.uns["countwise"]
-    record["choices"]["sample"] = MARKUP
+    name_as_sample(result, MARKUP)
     record["input"]["path"] = "/home/private/<b>&.h5ad"
     record["warnings"] = record["notes"] = [MARKUP]
     return result
+
+
+def name_as_sample(result, column):
+    """Record a column as a run does its samples, for the cells set aside too."""
+    result.uns["countwise"]["choices"]["sample"] = column
+    result.uns["qc"]["set_aside"][column] = result.obs[column].iloc[0]
 
 
 def visible_text(page):
@@ -117,7 +123,7 @@ def test_the_map_holds_a_sample_of_cells_with_their_own_values(result, monkeypat
 def test_a_cluster_from_one_sample_is_flagged(result):
     in_second = result.obs["cluster"] == "1"
     result.obs["donor"] = result.obs["donor"].cat.add_categories("c").mask(in_second, "c")
-    result.uns["countwise"]["choices"]["sample"] = "donor"
+    name_as_sample(result, "donor")
     text = visible_text(render_report(result))
     assert "One sample: 100% from c" in text
     assert "Cluster 1 follows one sample" in text
@@ -183,9 +189,9 @@ def test_sixty_clusters_with_one_of_a_single_cell(result):
     assert "One cell is too few to test" in page
 
 
-def test_unassessed_mitochondria_are_mentioned(result):
-    result.uns["qc"]["n_mito_genes"] = 0
-    result.uns["qc"]["thresholds"].pop("max_mito", None)
+def test_unassessed_mitochondria_are_mentioned(counts):
+    nuclear = counts[:, ~counts.var_names.str.startswith("MT-")].copy()
+    result = cw.run(nuclear, "logp1", n_comps=10, resolution=0.5, umap=False)
     assert "was not assessed" in visible_text(render_report(result))
 
 
