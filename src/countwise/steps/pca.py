@@ -87,7 +87,8 @@ def _iterate(
 ) -> tuple[Subspace, int, bool]:
     """The subspace, the number of passes, and whether they converged."""
     n_genes = matrix.shape[1]
-    space, values, converged, passes = Subspace(n_genes, rng), np.zeros(n_comps), False, 0
+    space, converged, passes = Subspace(n_genes, rng), False, 0
+    values: np.ndarray = np.zeros(n_comps)
     while not converged and passes < _MAX_PASSES + 3 * n_comps // LANES:
         vectors = space.extend(candidates[:, : n_genes - space.size])
         candidates = space.record(matrix.gram_product(vectors) / scale)
