@@ -56,7 +56,7 @@ def rank_sums(counts: Counts, groups: np.ndarray, strata: np.ndarray) -> RankSum
     shape = n_groups, counts.n_genes
     total = RankSums(np.zeros(shape), np.zeros(shape), np.zeros(n_groups))
     # Scaled so that the largest stratum, like a single one, has weight 1.
-    full_weight = np.bincount(strata[ranked]).max(initial=0) + 1
+    full_weight = int(np.bincount(strata[ranked]).max(initial=0)) + 1
     for batch in members(strata[ranked] // _STRATA_AT_ONCE) if len(ranked) else []:
         cells = ranked[batch]
         own = strata[cells] % _STRATA_AT_ONCE
