@@ -18,10 +18,10 @@ def score(result: Path) -> dict[str, float]:
     with h5py.File(result) as root:
         obs, obsm = read_elem(root["obs"]), read_elem(root["obsm"])
         if "neighbors" in obsm:
-            pca, umap, found = obsm["pca"], obsm["umap"], obsm["neighbors"]
+            pca, umap, found = obsm["pca"], obsm.get("umap"), obsm["neighbors"]
         else:
             graph = read_elem(root["obsp/distances"])
-            pca, umap = obsm["X_pca"], obsm["X_umap"]
+            pca, umap = obsm["X_pca"], obsm.get("X_umap")
             found = np.split(graph.indices, graph.indptr[1:-1])
 
     recall, preserved, sizes = [], [], []
@@ -30,17 +30,28 @@ def score(result: Path) -> dict[str, float]:
         listed = np.setdiff1d(found[cell], [cell])
         sizes.append(len(listed))
         recall.append(np.isin(exact[: len(listed)], listed).mean())
-        drawn = _nearest_first(umap, cell)[:UMAP_NEIGHBORS]
-        preserved.append(np.isin(exact[:UMAP_NEIGHBORS], drawn).mean())
+        if umap is not None:
+            drawn = _nearest_first(umap, cell)[:UMAP_NEIGHBORS]
+            preserved.append(np.isin(exact[:UMAP_NEIGHBORS], drawn).mean())
 
     scores = {"clusters": obs["cluster"].nunique()}
     if "label" in obs:
         scores["ARI"] = adjusted_rand_index(obs["label"], obs["cluster"])
+    if preserved:
+        scores["UMAP preservation"] = float(np.mean(preserved))
     return scores | {
+        "modularity": modularity(found, obs["cluster"]),
         "neighbours per cell": int(np.median(sizes)),
         "neighbour recall": float(np.mean(recall)),
-        "UMAP preservation": float(np.mean(preserved)),
     }
+
+
+def modularity(neighbors: list[np.ndarray], clusters: pd.Series) -> float:
+    """Of the clusters on the unweighted graph of each tool's own neighbours."""
+    codes, others = pd.factorize(clusters)[0], np.concatenate(neighbors)
+    cells = np.repeat(np.arange(len(codes)), [len(listed) for listed in neighbors])
+    ends = codes[np.stack([cells, others])[:, cells != others]]
+    return float((ends[0] == ends[1]).mean() - ((np.bincount(ends.ravel()) / ends.size) ** 2).sum())
 
 
 def adjusted_rand_index(first: pd.Series, second: pd.Series) -> float:

@@ -1,4 +1,4 @@
-"""Time the whole workflow in countwise, scanpy and brisc, and score what each one wrote.
+"""Time the whole workflow in countwise, scanpy, brisc and scranpy, and score what each wrote.
 
 Every tool reads an h5ad, takes logs, selects 2,000 genes, finds 50 components, neighbours, Leiden
 clusters, a UMAP and markers, and writes an h5ad. countwise also writes its tables and report.

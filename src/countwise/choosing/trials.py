@@ -8,7 +8,7 @@ import numpy as np
 from anndata import AnnData
 
 from countwise.api.fits import Applied, apply_method
-from countwise.choosing.held_out import MOST_CELLS, NEIGHBORS, ROUGH, Fold, Links
+from countwise.choosing.held_out import MOST_CELLS, N_PARTS, NEIGHBORS, ROUGH, Fold, Links
 from countwise.errors import collecting_warnings
 from countwise.methods.model import Embedder, Metric
 from countwise.methods.registry import DEFAULT_METHOD, get_method
@@ -126,10 +126,16 @@ def try_method(
         links = [Links.of(graph) for graph in own]
         pairs = list(zip(folds, links, strict=True))
         agreement = np.hstack([fold.agreement(its) for fold, its in pairs]) / len(folds)
-        evidence = float(np.mean([fold.evidence(its) for fold, its in pairs]))
+        evidence = _pooled([fold.evidence(its) for fold, its in pairs])
         depth = float(np.mean([fold.depth_following(its) for fold, its in pairs]))
         trials.append(Trial(method, number, agreement, evidence, depth, links))
     return trials
+
+
+def _pooled(scores: Sequence[float]) -> float:
+    """One standard normal score, from folds that are correlated through each other's genes."""
+    n_folds = len(scores)
+    return float(sum(scores) / np.sqrt(n_folds + n_folds * (n_folds - 1) / (N_PARTS - 1)))
 
 
 def decide(trials: list[Trial]) -> Verdict:

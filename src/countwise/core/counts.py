@@ -55,6 +55,8 @@ class Counts(ABC):
     """If these were rounded from fractional counts, those."""
     on_disk = False
     """Whether each pass reads a file, which a cluster's workers can do for themselves."""
+    entries_in_view: int | None = None
+    """If this is a view of some genes whose non-zeros are known without a pass, their number."""
     _step = 1
 
     @property
@@ -166,6 +168,8 @@ class Counts(ABC):
         destination[source] = target
         view = _GeneView(self, destination, n_genes)
         view.unit = self.unit
+        if "margins" in vars(self):
+            view.entries_in_view = int(self.margins.gene_detected[source].sum())
         view.fractions = self.fractions and self.fractions.move_genes(source, target, n_genes)
         return view
 

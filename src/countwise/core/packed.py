@@ -6,12 +6,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from countwise.core.block import Block
+from countwise.core.cluster import active_client
 from countwise.core.counts import Cells, Counts
 from countwise.core.jit import kernel
 from countwise.core.memory import fits
 from countwise.core.streamed import SPARSE_ROWS
 
 _NARROW = np.iinfo(np.uint16).max
+_FEW_GENES, _BYTES_PER_ENTRY = 5000, 4
 
 
 class PackedCounts(Counts):
@@ -47,6 +49,18 @@ class PackedCounts(Counts):
         _unpack(self._data, starts, indptr, data)
         place = cells if isinstance(cells, slice) else slice(0, len(rows))
         return Block(place, indptr, indices, data, self.n_genes)
+
+
+def for_many_passes(counts: Counts) -> Counts:
+    """A view of few genes as a copy, if there is room, so that each pass need not sift them out."""
+    entries = counts.entries_in_view
+    if entries is None or counts.n_genes > _FEW_GENES or not fits(4 * _BYTES_PER_ENTRY * entries):
+        return counts
+    if counts.on_disk and active_client():
+        return counts
+    packed = PackedCounts.of(counts, entries, "Selecting genes")
+    packed.unit = counts.unit
+    return packed
 
 
 def _room(length: int, dtype: type) -> np.ndarray:

@@ -76,11 +76,11 @@ class Transformed(ABC):
         """Gene means and variances, from one pass that is made once."""
         return self._measure()
 
-    def every(self, step: int) -> "Transformed":
-        """For a rough `gram_product`, over every `step`th block of cells."""
-        rough = copy(self)
-        rough.counts = self.counts.every(step)
-        return rough
+    def over(self, counts: Counts) -> "Transformed":
+        """The same matrix, with its passes made over another form of the same counts."""
+        twin = copy(self)
+        twin.counts = counts
+        return twin
 
     def variance_within(self, groups: np.ndarray) -> np.ndarray:
         """Each gene's variance about its groups' own means, pooled over the groups."""
@@ -114,8 +114,8 @@ class Standardised(Transformed):
         dense = values if isinstance(values, np.ndarray) else values.toarray()
         return ((dense - self._mean) * self._factor).astype(np.float32)
 
-    def every(self, step: int) -> Transformed:
-        return Standardised(self._inner.every(step), self._mean, self._factor)
+    def over(self, counts: Counts) -> Transformed:
+        return Standardised(self._inner.over(counts), self._mean, self._factor)
 
     def _measure(self) -> Moments:
         mean, variance = self._inner.moments

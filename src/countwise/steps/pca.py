@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from countwise.core.lanes import LANES
+from countwise.core.packed import for_many_passes
 from countwise.core.parallel import pieces, serial_blas
 from countwise.core.transformed import Transformed
 from countwise.errors import InputError
@@ -46,6 +47,7 @@ def pca(matrix: Transformed, n_comps: int, *, seed: int = 0, looseness: float = 
     of the genes, within which the components are found exactly. `looseness` multiplies the
     tolerances.
     """
+    matrix = matrix.over(for_many_passes(matrix.counts))
     total_variance = float(matrix.moments.variance.sum())
     if total_variance == 0:
         raise InputError("No gene varies between the cells after transforming: nothing to embed.")
@@ -56,7 +58,8 @@ def pca(matrix: Transformed, n_comps: int, *, seed: int = 0, looseness: float = 
     start = spread * rng.standard_normal((n_genes, min(LANES, n_genes)), np.float32)
     scale = total_variance * n_cells
     if (step := min(n_cells // _ROUGH_CELLS, _LONGEST_STEP)) > 3 and n_comps <= LANES:
-        space = _iterate(matrix.every(step), scale, start, n_comps, _ROUGH, rng)[0]
+        rough = matrix.over(matrix.counts.every(step))
+        space = _iterate(rough, scale, start, n_comps, _ROUGH, rng)[0]
         start = _leading(space, start.shape[1])
     space, passes, converged = _iterate(matrix, scale, start, n_comps, looseness, rng)
 
