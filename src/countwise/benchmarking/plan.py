@@ -132,6 +132,8 @@ def _source(entry: Any, benchmark: str, folder: Path) -> Source:
     known = [f.name for f in fields(Source)]
     if unknown := [name for name in entry if name not in known]:
         raise InputError(f"A data set has no setting {unknown[0]!r}. It takes {', '.join(known)}.")
+    if simulated and entry.get("simulator") == "atlas":
+        raise InputError("The atlas has no true neighbours to score against. Choose another.")
     if simulated and str(entry.get("simulator")) not in SIMULATORS:
         raise InputError(
             f"There is no simulator {entry.get('simulator')!r}. Choose from {some(SIMULATORS, 9)}."

@@ -17,6 +17,7 @@ from scipy import sparse
 from countwise.core.block import Block
 from countwise.core.cluster import active_client, cluster_map
 from countwise.core.jit import kernel
+from countwise.core.memory import require_memory
 from countwise.core.parallel import ordered_map, pieces, serial_blas
 from countwise.core.progress import tracked
 
@@ -203,6 +204,8 @@ class Counts(ABC):
 
     def to_csr(self) -> sparse.csr_matrix:
         """A copy in memory, as `int32` if the counts fit. It has multiples of the `unit`."""
+        if self.on_disk:
+            require_memory(8 * self.n_entries, "A copy of the counts", "Take fewer cells or genes.")
         indptr = np.concatenate([[0], self.margins.cell_detected.cumsum()])
         indices, data = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.uint32)
         for block in self.map(lambda block: block, "Copying counts"):

@@ -58,7 +58,8 @@ class Dino(Transformation):
 
         # In the order of their keys, cells are a random sample whatever order they came in.
         chosen = cell_keys(counts, cells.seed).argsort()[:n_cells]
-        sample = PackedCounts.of(counts.select(cells=chosen), counts.n_entries, "Choosing cells")
+        entries = int(counts.margins.cell_detected[chosen].sum())
+        sample = PackedCounts.of(counts.select(cells=chosen), entries, "Choosing cells")
         clusters = quick_clusters(sample, cells.size_factors[chosen], cells.seed)
         slope = capped_slope(mean_slope(sample, depth[chosen], clusters), depth)
         mixtures = fit_mixtures(sample, effective_depth(depth[chosen], slope))

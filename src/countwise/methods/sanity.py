@@ -128,6 +128,7 @@ class _Quotients(SparsePlusLowRank):
 
     def __init__(self, counts: Counts, cells: Cells, posterior: Posterior, *, errors: bool) -> None:
         super().__init__(counts)
+        require_memory(24 * counts.n_entries, "Sanity's values", "Set n_genes, or use logp1.")
         self._depths = Depths.of(cells.size_factors)
         self._at_zero, self._excess = posterior.matrix(counts, self._depths, errors=errors)
 

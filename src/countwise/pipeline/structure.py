@@ -118,10 +118,10 @@ def _embed(
     }
     if "converged" in facts:
         record.choices |= {"converged": facts["converged"], "steps": len(facts["objective"]) - 1}
-    if facts.get("fitting_cells", adata.n_obs) < adata.n_obs:
+    fitted_to = facts.get("fitting_cells", applied.fit.options.get("fitting_cells")) or adata.n_obs
+    if fitted_to < adata.n_obs:
         record.notes.append(
-            f"The factors were fitted to {plural(facts['fitting_cells'], 'random cell')}, and all "
-            "cells were then projected onto them."
+            f"{method} was fitted to {plural(fitted_to, 'random cell')}, and then applied to all."
         )
     if "share_kept" in facts:
         record.notes.append(_subsampling_note(facts))
