@@ -122,7 +122,7 @@ def _array(origin: _Origin, parts: list[slice], width: int, meta: Any) -> Any:
 
     name, by_columns = f"countwise-{uuid.uuid4().hex}", isinstance(meta, sparse.csc_matrix)
     order = slice(None, None, -1 if by_columns else 1)
-    graph = {(name, *(n, 0)[order]): (partial(origin.chunk, p),) for n, p in enumerate(parts)}
+    graph = {(name, *[n, 0][order]): (partial(origin.chunk, p),) for n, p in enumerate(parts)}
     chunks = tuple(part.stop - part.start for part in parts), (width,)
     _ours[name] = origin
     return dask.array.Array(graph, name, chunks[order], meta=meta)

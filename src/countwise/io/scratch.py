@@ -49,7 +49,7 @@ def copied(array: Any, name: str) -> StoredRows:
         else:
             with h5py.File(path.with_name("bands.h5"), "w") as turned:
                 bands = []
-                for band in np.flatnonzero(array.chunks[1]):
+                for band in np.flatnonzero(array.chunks[1]).tolist():
                     write(turned, str(band), array.chunks[1][band], chunks(band))
                     bands.append(StoredRows(path, turned[str(band)]))
                 joined = (

@@ -81,7 +81,7 @@ def streamed_atlas(
         molecules, indptr = local.multinomial(totals, shares), np.zeros(len(own) + 1, np.int32)
         indices, data = np.empty((2, np.minimum(totals, n_genes).sum() + 1), np.int32)
         sources, tally = np.column_stack([own, programmes[own]]), np.zeros(n_genes, np.int32)
-        _draw(tables, sources, molecules, local.integers(2**63), tally, indptr, indices, data)
+        _draw(tables, sources, molecules, int(local.integers(2**63)), tally, indptr, indices, data)
         arrays = data[: indptr[-1]], indices[: indptr[-1]], indptr
         return sparse.csr_matrix(arrays, (len(own), n_genes))
 
