@@ -1,7 +1,7 @@
 """Time the whole workflow in countwise, scanpy, brisc and scranpy, and score what each wrote.
 
 Every tool reads an h5ad, takes logs, selects 2,000 genes, finds 50 components, neighbours, Leiden
-clusters, a UMAP and markers, and writes an h5ad. countwise also writes its tables and report.
+clusters, a UMAP and markers, and writes an h5ad. countwise also draws its report while it writes.
 """
 
 import argparse
@@ -25,7 +25,6 @@ COLUMNS = {
     "UMAP": ("umap",),
     "markers": ("markers",),
     "write": ("write",),
-    "report": ("report",),
 }
 
 Figures = dict[str, float]
@@ -110,6 +109,7 @@ def main() -> None:
     parser.add_argument("--threads", type=harness.positive, default=2)
     parser.add_argument("--repeats", type=harness.positive, default=3)
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
+    parser.add_argument("--warm-up", type=Path, help="a smaller file for the first run")
     parser.add_argument("--no-umap", action="store_true")
     parser.add_argument("--defaults", action="store_true", help="give countwise no options")
     parser.add_argument("--cold", action="store_true", help="start from an empty Numba cache")
@@ -123,7 +123,8 @@ def main() -> None:
     print(f"`{options.data.name}`; repeats: {options.repeats}; first run on {cache} Numba cache.\n")
 
     with harness.scratch_folder() as scratch:
-        first = {tool: run_once(tool, scratch, options) for tool in tools}
+        early = argparse.Namespace(**vars(options) | {"data": options.warm_up or options.data})
+        first = {tool: run_once(tool, scratch, early) for tool in tools}
         later: dict[str, list[Figures]] = {tool: [] for tool in tools}
         # The tools take turns, so that a slow spell of the machine falls on all of them.
         for tool in tools * options.repeats:

@@ -52,7 +52,7 @@ def test_the_files_agree_with_the_library(data, finished):
     record = json.loads((folder / "run.json").read_text())
     assert record["input"]["total_counts"] == cw.read(data).X.sum()
     assert record["choices"]["n_clusters"] == 3
-    assert {"read", "embed", "markers", "report", "write"} <= set(record["seconds"])
+    assert {"read", "embed", "markers", "write"} <= set(record["seconds"])
 
 
 def test_every_cell_is_listed_in_order_with_its_fate(data, finished):

@@ -189,6 +189,15 @@ def test_the_impossible_is_refused(size, message, file, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_the_atlas_is_written_as_it_is_made(tmp_path):
+    words = ["simulate", "atlas", "--cells", "600", "-o", str(tmp_path / "atlas.zarr")]
+    assert CliRunner().invoke(app, words).exit_code == 0
+    written = cw.read(tmp_path / "atlas.zarr")
+    assert (written.X != cw.simulate.atlas(600).X).nnz == 0
+    assert written.n_vars == 15_000
+    assert 800 < written.X.nnz / 600 < 1300
+
+
 def test_bad_values_on_disk_are_named(adata, tmp_path):
     bad = adata.copy()
     bad.X.data[-1] = -3

@@ -33,9 +33,10 @@ def test_form_and_seed(name):
     with cw.threads(1):
         same = sim.SIMULATORS[name](300, 80, rng=1)
     assert (one.shape, one.X.format, one.X.dtype) == ((300, 80), "csr", np.int32)
-    assert one.obsm["truth"].dtype == np.float32
-    assert np.isfinite(one.obsm["truth"]).all()
     assert (one.X != same.X).nnz == 0 < (one.X != other.X).nnz
+    if name != "atlas":
+        assert one.obsm["truth"].dtype == np.float32
+        assert np.isfinite(one.obsm["truth"]).all()
 
 
 @pytest.mark.parametrize(
