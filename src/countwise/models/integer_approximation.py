@@ -1,5 +1,6 @@
 """Counts as `U diag(weights) V'` in whole numbers: SUSTain (Perros et al. 2018)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ Bounds = tuple[int, int]
 
 _TOLERANCE = 1e-4
 _MAX_ROUNDS = _MAX_DRAWS = 1000
+_FAIR_DRAWS, _NEAR_MISS = 20, 5
 _ACTIVITY = "Approximating counts"
 
 
@@ -48,13 +50,21 @@ def random_start(
         cells = counts.read(rng.choice(n_cells, rank, replace=False)).to_csr().toarray().T
         return np.rint(cells * (high / np.maximum(cells.max(axis=0), high))).clip(low)
 
-    start = []
-    for draw in (draw_cells, draw_genes):
-        candidates = (draw() for _ in range(_MAX_DRAWS))
-        start.append(next((f for f in candidates if np.linalg.matrix_rank(f) == rank), None))
-    if start[0] is None or start[1] is None:
-        raise InputError(f"These counts give no start of rank {rank}. Ask for fewer components.")
-    return start[0], start[1]
+    return _of_full_rank(draw_cells, rank), _of_full_rank(draw_genes, rank)
+
+
+def _of_full_rank(draw: Callable[[], np.ndarray], rank: int) -> np.ndarray:
+    best = 0
+    for attempt in range(_MAX_DRAWS):
+        factors = draw()
+        if len(used := factors[factors.any(axis=1)]):
+            best = max(best, int(np.linalg.matrix_rank(used)))
+        if best == rank:
+            return factors
+        # Luck will not make up for many missing dimensions.
+        if attempt >= _FAIR_DRAWS and best < rank - _NEAR_MISS:
+            break
+    raise InputError(f"These counts give no start of rank {rank}. Ask for fewer components.")
 
 
 @serial_blas()
