@@ -179,6 +179,23 @@ def test_the_command_line_uses_a_scheduler(file, expected, cluster, tmp_path):
     np.testing.assert_array_equal(found.obsm["X_pca"], expected.obsm["X_pca"])
 
 
+@pytest.mark.parametrize("command", ["run", "transform"])
+def test_other_matrices_are_carried_from_disk_beside_a_cluster(command, adata, cluster, tmp_path):
+    given = adata.copy()
+    given.layers["dense"], given.layers["turned"] = adata.X.toarray(), adata.X.tocsc()
+    write_h5ad(given, file := tmp_path / "given.h5ad", {})
+    scheduler, result = ["--scheduler", cluster.scheduler_address], tmp_path / "out/result.h5ad"
+    if command == "run":
+        outcome = run_command(file, result.parent, *scheduler)
+    else:
+        outcome = CliRunner().invoke(app, [command, str(file), "-o", str(result), *scheduler])
+    assert outcome.exit_code == 0, outcome.output
+    found = anndata.read_h5ad(result)
+    counts = adata[found.obs_names].X.toarray()
+    for matrix in (found.X.toarray(), found.layers["turned"].toarray(), found.layers["dense"]):
+        np.testing.assert_array_equal(matrix, counts)
+
+
 @pytest.mark.parametrize(
     ("size", "message"), [("2M", "would take"), ("4", "unit"), ("lots", "unit")]
 )

@@ -2,7 +2,9 @@
 
 import io
 import shutil
+import sys
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from countwise.core.cluster import active_client
 from countwise.core.memory import size_text
 from countwise.core.streamed import Matrix, Streamed
 from countwise.errors import InputError
@@ -67,10 +70,15 @@ def _write_annotations(adata: AnnData, file: Any) -> None:
         # From anndata 0.13 on, X is the layer named None.
         parts[name] = {key: item for key, item in getattr(adata, name).items() if key is not None}
     file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
-    with anndata.settings.override(allow_write_nullable_strings=True):
+    with anndata.settings.override(allow_write_nullable_strings=True), _dask_in_this_process():
         for name, part in parts.items():
             if part is not None:
                 anndata.io.write_elem(file, name, part)
+
+
+def _dask_in_this_process() -> AbstractContextManager:
+    """A cluster's workers cannot write to a file that is open here."""
+    return sys.modules["dask"].config.set(scheduler="sync") if active_client() else nullcontext()
 
 
 def require_disk(n_bytes: int, folder: Path) -> None:

@@ -22,7 +22,7 @@ def require_room_for(n_cells: int) -> None:
     require_memory(
         working_bytes(n_cells),
         f"Even with the counts on disk, a run of {plural(n_cells, 'cell')}",
-        "Allow more memory, or run on some of the cells. cw.embed alone needs a quarter as much.",
+        "Allow more memory, or run on some of the cells. cw.embed alone needs far less.",
     )
 
 
