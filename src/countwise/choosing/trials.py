@@ -165,6 +165,9 @@ def decide(trials: list[Trial]) -> Verdict:
         # Only the baseline's nearest kin is trusted on a tie: the others differ in more than depth.
         following = np.array([trial.depth_following for trial in trials])
         cleaner = (methods == _KIN) & (lead > -margin) & (following < depth - _CLEARLY_LESS_DEPTH)
+        # Dimensions of noise make neighbours follow everything less, depth included.
+        dims = np.array([trial.dims for trial in trials])
+        cleaner &= dims <= max(dims[baseline], dims[entries.get(_KIN, baseline)])
         if cleaner.any():
             chosen = int(np.where(cleaner, scores, -np.inf).argmax())
     return Verdict(trials, scores, errors, baseline, chosen)
