@@ -10,13 +10,12 @@ from countwise.api import keys
 from countwise.api.dataset import Dataset
 from countwise.api.fits import Applied, apply_method
 from countwise.api.source import counts_of
-from countwise.core.lanes import LANES
-from countwise.core.parallel import pieces
 from countwise.core.subsample import SubsampledCells
 from countwise.errors import collecting_warnings
 from countwise.methods.model import Embedder, Metric, Transformation
 from countwise.steps.graph import connectivities
 from countwise.steps.neighbors import nearest_neighbors
+from countwise.steps.pca import project
 
 SHARE_KEPT = 0.7
 
@@ -38,10 +37,7 @@ def thinned_points(adata: AnnData, applied: Applied, seed: int) -> np.ndarray:
     """The cells placed by the same fit, or by a new one if it does not suit other cells."""
     fewer, model = thinned(adata, applied, seed), applied.fit.parameters.model
     if isinstance(model, Transformation):
-        values, loadings = fewer.transformed(), adata.varm["PCs"][applied.columns[applied.genes]]
-        return np.hstack(
-            [values.project(loadings[:, part]) for part in pieces(loadings.shape[1], LANES)]
-        )
+        return project(fewer.transformed(), adata.varm["PCs"][applied.columns[applied.genes]])
     assert isinstance(model, Embedder)
     if model.fits_new_cells:
         return fewer.embedded().scores

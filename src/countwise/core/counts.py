@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from countwise.core.block import Block
 from countwise.core.cluster import active_client, cluster_map
-from countwise.core.jit import kernel
+from countwise.core.margins import Margins
 from countwise.core.memory import require_memory
 from countwise.core.parallel import ordered_map, pieces, serial_blas
 from countwise.core.progress import tracked
@@ -29,20 +29,13 @@ Cells = slice | np.ndarray
 _MIN_BLOCK, _MAX_BLOCK, _MIN_BLOCKS = 256, 2048, 4
 # Blocks are added up in runs where they are read, so that less travels back.
 _MIN_RUNS, _MAX_RUN = 24, 16
+PIECE_CELLS = 512
+"""So many cells stay in cache, and need no fresh memory from the system."""
 
 
 def block_bounds(n_cells: int, max_cells: int = _MAX_BLOCK) -> list[slice]:
     """The blocks' cells. They follow from the number of cells alone, so sums are repeatable."""
     return pieces(n_cells, min(max(_MIN_BLOCK, -(-n_cells // _MIN_BLOCKS)), max_cells))
-
-
-class Margins(NamedTuple):
-    """Totals and numbers of non-zero counts, per cell and per gene, as `int64`."""
-
-    cell_totals: np.ndarray
-    cell_detected: np.ndarray
-    gene_totals: np.ndarray
-    gene_detected: np.ndarray
 
 
 class Counts(ABC):
@@ -96,17 +89,19 @@ class Counts(ABC):
         activity: str,
         *,
         max_cells: int = _MAX_BLOCK,
+        in_pieces: bool = False,
     ) -> Iterator[Result]:
         """Make one pass, yielding `function` of each run of blocks in order.
 
         It may run on a cluster, so it must return little and write to nothing outside itself.
+        `in_pieces` cuts the blocks small, which is faster if `function` has little to do for each.
         """
         bounds = self.bounds(max_cells)
         length = min(max(len(bounds) // _MIN_RUNS, 1), _MAX_RUN)
         runs = [bounds[part] for part in pieces(len(bounds), length)]
 
         def task(run: list[slice]) -> Result:
-            return function(map(self.read, run))
+            return function(map(self.read, _in_pieces(run) if in_pieces else run))
 
         client = active_client() if self.on_disk else None
         results = ordered_map(task, runs) if client is None else cluster_map(client, task, runs)
@@ -120,8 +115,8 @@ class Counts(ABC):
 
         Single-precision arrays are added in double precision.
         """
-        return _added(
-            self.fold(lambda run: _added(map(function, run)), activity, max_cells=max_cells)
+        return added(
+            self.fold(lambda run: added(map(function, run)), activity, max_cells=max_cells)
         )
 
     def stack(
@@ -144,10 +139,8 @@ class Counts(ABC):
         view = self
         if (cells := _positions(cells, self.n_cells)) is not None:
             view = _CellView(self, cells)
-            view.unit, view.fractions = (
-                self.unit,
-                self.fractions and self.fractions.select(cells=cells),
-            )
+            view.unit = self.unit
+            view.fractions = self.fractions and self.fractions.select(cells=cells)
         if (genes := _positions(genes, self.n_genes)) is not None:
             view = view.move_genes(genes, np.arange(len(genes)), len(genes))
         return view
@@ -180,12 +173,7 @@ class Counts(ABC):
         return self._find_margins()
 
     def _find_margins(self) -> Margins:
-        cells = []
-        genes = np.zeros((self.n_genes, 2), np.int64)
-        for run_cells, run_genes in self.fold(_margins, "Adding up counts"):
-            cells += run_cells
-            genes += run_genes
-        return Margins(*np.concatenate(cells).T.copy(), *genes.T.copy())
+        return Margins.joined(self.fold(Margins.of_run, "Adding up counts", in_pieces=True))
 
     def __getstate__(self) -> dict[str, Any]:
         """What was cached would outweigh the rest on its way to a worker."""
@@ -216,31 +204,6 @@ class Counts(ABC):
         matrix = sparse.csr_matrix((values, indices, indptr), self.shape)
         matrix.sort_indices()
         return matrix
-
-
-class CountsInMemory(Counts):
-    """Counts in a tidy CSR matrix of any numeric type, which is neither copied nor changed."""
-
-    def __init__(self, matrix: sparse.csr_matrix, largest: int) -> None:
-        self._matrix = matrix
-        self.n_cells, self.n_genes = matrix.shape
-        # Processors convert floats to signed integers far faster than to unsigned ones.
-        self._via = np.int32 if largest <= np.iinfo(np.int32).max else np.uint32
-
-    def read(self, cells: Cells) -> Block:
-        if isinstance(cells, slice):
-            matrix, rows = self._matrix, cells
-        else:
-            matrix, rows = self._matrix[cells], slice(0, len(cells))
-        indptr = matrix.indptr[rows.start : rows.stop + 1]
-        entries = slice(indptr[0], indptr[-1])
-        return Block(
-            rows,
-            (indptr - indptr[0]).astype(np.uint32),
-            _canonical(matrix.indices[entries], np.int32),
-            _canonical(matrix.data[entries], self._via),
-            self.n_genes,
-        )
 
 
 class _CellView(Counts):
@@ -287,16 +250,18 @@ def _positions(selection: np.ndarray | None, length: int) -> np.ndarray | None:
     return None if np.array_equal(positions, everything) else positions
 
 
-def _canonical(array: np.ndarray, via: type) -> np.ndarray:
-    # Numba would compile every kernel a second time for read-only arrays.
-    return np.require(array, via, ["C", "W"]).view(np.uint32)
+def _in_pieces(run: list[slice]) -> Iterator[slice]:
+    for cells in run:
+        for start in range(cells.start, cells.stop, PIECE_CELLS):
+            yield slice(start, min(start + PIECE_CELLS, cells.stop))
 
 
 def _widened(part: Any) -> Any:
     return part.astype(np.float64) if getattr(part, "dtype", None) == np.float32 else part
 
 
-def _added(terms: Iterable[Sequence[Any]]) -> list[Any]:
+def added(terms: Iterable[Sequence[Any]]) -> list[Any]:
+    """The sum of each of some statistics over the terms, in double precision."""
     totals: list[Any] = []
     for parts in terms:
         if not totals:
@@ -305,27 +270,3 @@ def _added(terms: Iterable[Sequence[Any]]) -> list[Any]:
         for position, part in enumerate(parts):
             totals[position] += part
     return totals
-
-
-def _margins(run: Iterator[Block]) -> tuple[list[np.ndarray], np.ndarray]:
-    cells: list[np.ndarray] = []
-    for block in run:
-        if not cells:
-            genes = np.zeros((block.n_genes, 2), np.int64)
-        cells.append(np.empty((block.n_cells, 2), np.int64))
-        _add_margins(*block.arrays, cells[-1], genes)
-    return cells, genes
-
-
-@kernel
-def _add_margins(
-    indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, cells: np.ndarray, genes: np.ndarray
-) -> None:
-    for row in range(len(indptr) - 1):
-        total = 0
-        for entry in range(indptr[row], indptr[row + 1]):
-            total += data[entry]
-            genes[indices[entry], 0] += data[entry]
-            genes[indices[entry], 1] += 1
-        cells[row, 0] = total
-        cells[row, 1] = indptr[row + 1] - indptr[row]

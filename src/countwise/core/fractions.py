@@ -4,7 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from countwise.core.block import Block
-from countwise.core.counts import Cells, Counts, CountsInMemory
+from countwise.core.counts import Cells, Counts
+from countwise.core.in_memory import CountsInMemory
 from countwise.core.jit import kernel
 from countwise.core.random import random_bits, random_uniform
 from countwise.errors import InputError

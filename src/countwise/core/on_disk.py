@@ -1,12 +1,15 @@
 """Counts that stay in their file. Every block is checked as it is read."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
 from countwise.core.block import Block
 from countwise.core.counts import Cells, Counts
-from countwise.core.csr import MAX_COUNT, as_csr, check_indices, tidied
+from countwise.core.csr import as_csr, tidied
 from countwise.core.rows import Rows
+from countwise.core.scan import Scan, block_of
 from countwise.errors import InputError
 
 # Reading a few rows that are not wanted costs less than another call to the file.
@@ -48,26 +51,11 @@ class CountsOnDisk(Counts):
         return csr if np.array_equal(wanted, cells) else csr[order]
 
     def _checked(self, csr: sparse.csr_matrix, cells: slice) -> Block:
-        check_indices(csr.indices, self.n_genes, self._name)
-        if not (csr.data.min(initial=1) > 0 and _in_order(csr)):
-            self._whole(csr.data)
-            csr = tidied(csr)
-        indices = np.require(csr.indices, np.int32, ["C", "W"]).view(np.uint32)
-        indptr = csr.indptr.astype(np.uint32)
-        return Block(cells, indptr, indices, self._whole(csr.data, True), self.n_genes)
-
-    def _whole(self, values: np.ndarray, positive: bool = False) -> np.ndarray:
-        largest = float(values.max(initial=0))
-        if (positive or values.min(initial=0) >= 0) and largest <= MAX_COUNT:
-            # Processors convert floats to signed integers far faster than to unsigned ones.
-            whole = np.require(values, np.int32 if largest < 2**31 else np.uint32, ["C", "W"])
-            if values.dtype.kind != "f" or (np.floor(values) == values).all():
-                return whole.view(np.uint32)
-        raise NotWholeCountsError(f"{self._name} holds values that are not whole counts.")
-
-
-def _in_order(csr: sparse.csr_matrix) -> bool:
-    """Whether genes rise within each row."""
-    falls = csr.indices[1:] <= csr.indices[:-1]
-    falls[csr.indptr[(csr.indptr > 0) & (csr.indptr < len(csr.indices))] - 1] = False
-    return not falls.any()
+        rows = slice(0, csr.shape[0])
+        scan = Scan.of(csr, rows, self._name)
+        if not scan.holds_counts:
+            raise NotWholeCountsError(f"{self._name} holds values that are not whole counts.")
+        if not scan.is_tidy:
+            # Checked again, as repeated entries may add up to too much.
+            return self._checked(tidied(csr), cells)
+        return replace(block_of(csr, rows, scan.largest), cells=cells)

@@ -38,7 +38,9 @@ class PackedCounts(Counts):
     def of(cls, counts: Counts, most_entries: int, activity: str) -> "PackedCounts":
         """Keep a view, so that later passes need not make its blocks again."""
         blocks = counts.map(lambda block: block, activity, max_cells=SPARSE_ROWS)
-        return cls(blocks, counts.shape, most_entries)
+        packed = cls(blocks, counts.shape, most_entries)
+        packed.unit = counts.unit
+        return packed
 
     def read(self, cells: Cells) -> Block:
         rows = np.arange(cells.start, cells.stop) if isinstance(cells, slice) else cells
@@ -58,9 +60,7 @@ def for_many_passes(counts: Counts) -> Counts:
         return counts
     if counts.on_disk and active_client():
         return counts
-    packed = PackedCounts.of(counts, entries, "Selecting genes")
-    packed.unit = counts.unit
-    return packed
+    return PackedCounts.of(counts, entries, "Selecting genes")
 
 
 def _room(length: int, dtype: type) -> np.ndarray:

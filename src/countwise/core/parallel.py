@@ -25,6 +25,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _CPU_QUOTA = "/sys/fs/cgroup/cpu.max"
+_SHORT_TURN_SECONDS = 1e-4
 
 _requested: ContextVar[int | None] = ContextVar("threads", default=None)
 
@@ -123,7 +124,18 @@ def meanwhile(job: Callable[[], object]) -> Iterator[None]:
         with listening(lambda *_: None):
             job()
 
-    with serial_blas(), ThreadPoolExecutor(1) as pool:
+    with serial_blas(), _short_turns(), ThreadPoolExecutor(1) as pool:
         done = pool.submit(copy_context().run, quietly)
         yield
         done.result()
+
+
+@contextmanager
+def _short_turns() -> Iterator[None]:
+    """Beside busy Python code, a thread waits a whole turn for the GIL after every kernel."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(_SHORT_TURN_SECONDS)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)

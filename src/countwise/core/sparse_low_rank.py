@@ -13,8 +13,9 @@ import numpy as np
 from scipy import sparse
 
 from countwise.core.block import Block
+from countwise.core.counts import PIECE_CELLS, added
 from countwise.core.groups import block_sums
-from countwise.core.jit import fast_kernel
+from countwise.core.jit import fast_kernel, kernel
 from countwise.core.lanes import LANES, as_panel
 from countwise.core.products import GeneSums, add_product
 from countwise.core.transformed import Moments, Transformed
@@ -51,16 +52,20 @@ class SparsePlusLowRank(Transformed):
     def _measure(self) -> Moments:
         profile = self.profile
 
-        def sums(block: Block) -> tuple:
-            pattern, values = self.sparse_term(block)
-            basis = self.basis(block)
-            by_gene = np.zeros((block.n_genes, 3))
-            _add_sums(pattern.indptr, pattern.indices, values, *basis, profile, by_gene)
-            rows = basis.to_csr(profile.shape[1])
-            return by_gene, rows.sum(axis=0), rows.T @ rows
+        def sums(run: Iterator[Block]) -> tuple:
+            powers, cross = np.zeros((len(profile), 2)), np.zeros(len(profile))
+            bases = []
+            for block in run:
+                pattern, values = self.sparse_term(block)
+                _add_powers(pattern.indices, values, powers)
+                bases.append(self.basis(block))
+                if profile.size:
+                    _add_cross(pattern.indptr, pattern.indices, values, *bases[-1], profile, cross)
+            basis = Basis(*map(np.concatenate, zip(*bases, strict=True))).to_csr(profile.shape[1])
+            return *powers.T, cross, basis.sum(axis=0), basis.T @ basis
 
-        by_gene, basis_sums, basis_gram = self.counts.sum(sums, "Measuring genes")
-        total, squares, cross = by_gene.T
+        runs = self.counts.fold(sums, "Measuring genes", in_pieces=True)
+        total, squares, cross, basis_sums, basis_gram = added(runs)
         low_rank_squares = np.einsum("kg,gk->g", basis_gram @ profile.T, profile)
         return Moments.from_sums(
             self.counts.n_cells,
@@ -85,7 +90,9 @@ class SparsePlusLowRank(Transformed):
         product = _Product(self, vectors)
         width = vectors.shape[1]
         return self.counts.stack(
-            lambda block: product.of(block).scores[:, :width], "Projecting cells"
+            lambda block: product.of(block).scores[:, :width],
+            "Projecting cells",
+            max_cells=PIECE_CELLS,
         )
 
     def gram_product(self, vectors: np.ndarray) -> np.ndarray:
@@ -106,7 +113,8 @@ class SparsePlusLowRank(Transformed):
             return self._gene_sums.product(terms()), low_rank
 
         def sparse_parts() -> Iterator[np.ndarray]:
-            for by_gene, low_rank in self.counts.fold(there_and_back, "Finding components"):
+            runs = self.counts.fold(there_and_back, "Finding components", in_pieces=True)
+            for by_gene, low_rank in runs:
                 np.add(by_basis, low_rank, out=by_basis)
                 yield by_gene
 
@@ -146,24 +154,31 @@ class _Product:
         return _BlockProduct(pattern, values, basis, scores)
 
 
+@kernel
+def _add_powers(indices: np.ndarray, values: np.ndarray, powers: np.ndarray) -> None:
+    """Per gene: the sum of the values, and of their squares."""
+    flat = powers.ravel()
+    for entry in range(len(values)):
+        at, value = np.uint64(2) * indices[entry], np.float64(values[entry])
+        total, squares = flat[at], flat[at + np.uint64(1)]
+        flat[at], flat[at + np.uint64(1)] = total + value, squares + value * value
+
+
 @fast_kernel
-def _add_sums(
+def _add_cross(
     indptr: np.ndarray,
     indices: np.ndarray,
     values: np.ndarray,
     first: np.ndarray,
     weights: np.ndarray,
     profile: np.ndarray,
-    sums: np.ndarray,
+    cross: np.ndarray,
 ) -> None:
-    """Per gene: the sparse term's sum, its squares, and its products with the low-rank term."""
+    """Per gene: the sum of the values' products with the low-rank term."""
     for row in range(len(indptr) - 1):
         offset = np.uint64(first[row])
         for entry in range(indptr[row], indptr[row + 1]):
-            gene, value = indices[entry], np.float64(values[entry])
-            low_rank = 0.0
+            gene, low_rank = indices[entry], 0.0
             for k in range(weights.shape[1]):
                 low_rank += weights[row, k] * profile[gene, offset + np.uint64(k)]
-            sums[gene, 0] += value
-            sums[gene, 1] += value * value
-            sums[gene, 2] += value * low_rank
+            cross[gene] += values[entry] * low_rank

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from countwise.core.bits import bits_set
 from countwise.core.block import Block
 from countwise.core.counts import Cells, Counts
 from countwise.core.jit import inline, kernel
@@ -38,7 +39,7 @@ def subsample_rows(
 ) -> np.ndarray:
     """The counts left when each compressed row is cut to its target, by its own random stream."""
     kept = data.copy()
-    marks = np.empty(_MARK_UP_TO * int(np.diff(indptr).max(initial=0)) + 1, np.uint32)
+    marks = np.empty((_MARK_UP_TO * int(np.diff(indptr).max(initial=0)) // 64 + 1, 2), np.uint64)
     _subsample(indptr, kept, targets, streams, seed, marks)
     return kept
 
@@ -70,24 +71,40 @@ def _subsample(
 def _draw_by_marking(
     counts: np.ndarray, total: int, target: int, key: np.uint64, marks: np.ndarray
 ) -> None:
-    """Mark the molecules to keep or to drop, whichever are fewer, by Floyd's algorithm."""
+    """Mark the molecules to keep or to drop, whichever are fewer, by Floyd's algorithm.
+
+    A row of `marks` has a bit for each of 64 molecules, and then the number marked before them.
+    """
     marks_kept = 2 * target < total
-    n_marked = target if marks_kept else total - target
-    for molecule in range(total + 1):
-        marks[molecule] = 0
+    n_marked, n_words = target if marks_kept else total - target, total // 64 + 1
+    for word in range(n_words):
+        marks[word, 0] = 0
     for last in range(total - n_marked, total):
-        molecule = random_below(key, last, last + 1)
-        marks[(last if marks[molecule + 1] else molecule) + 1] = 1
-    running = 0
-    for molecule in range(total + 1):
-        running += marks[molecule]
-        marks[molecule] = running
-    start = 0
+        molecule = np.uint64(random_below(key, last, last + 1))
+        if marks[_word(molecule), 0] & _bit(molecule):
+            molecule = np.uint64(last)
+        marks[_word(molecule), 0] |= _bit(molecule)
+    running = np.uint64(0)
+    for word in range(n_words):
+        marks[word, 1] = running
+        running += bits_set(marks[word, 0])
+    stop = before = np.uint64(0)
     for entry in range(len(counts)):
-        stop = start + counts[entry]
-        marked = np.int64(marks[stop]) - np.int64(marks[start])
-        counts[entry] = marked if marks_kept else stop - start - marked
-        start = stop
+        stop += counts[entry]
+        bits, earlier = marks[_word(stop), 0], marks[_word(stop), 1]
+        up_to = earlier + bits_set(bits & _bit(stop) - np.uint64(1))
+        counts[entry] = up_to - before if marks_kept else counts[entry] - (up_to - before)
+        before = up_to
+
+
+@inline
+def _word(molecule: np.uint64) -> np.uint64:
+    return molecule >> np.uint64(6)
+
+
+@inline
+def _bit(molecule: np.uint64) -> np.uint64:
+    return np.uint64(1) << (molecule & np.uint64(63))
 
 
 @inline

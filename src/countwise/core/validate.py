@@ -7,46 +7,27 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from scipy import sparse
 
-from countwise.core.counts import Counts, CountsInMemory
+from countwise.core.counts import Counts
 from countwise.core.csr import (
     MAX_COUNT,
     ROWS_PER_SCAN,
     NotCountsError,
     as_csr,
     check_form,
-    check_indices,
     tidied,
 )
 from countwise.core.diagnosis import processed_look
 from countwise.core.fractions import Rounded, fixed_point
+from countwise.core.in_memory import CountsInMemory
 from countwise.core.memory import require_memory
 from countwise.core.on_disk import CountsOnDisk, NotWholeCountsError
 from countwise.core.packed import PackedCounts
 from countwise.core.parallel import ordered_map, pieces
 from countwise.core.rows import Rows
+from countwise.core.scan import Scan
 from countwise.errors import plural
 
 _BYTES_PER_FRACTION = 24
-
-
-class _Scan(NamedTuple):
-    smallest: float
-    largest: float
-    whole: bool
-    in_order: bool
-
-    @classmethod
-    def joined(cls, scans: Iterable["_Scan"]) -> "_Scan":
-        smallest, largest, whole, in_order = zip(*scans, strict=True)
-        return cls(np.min(smallest), np.max(largest), all(whole), all(in_order))
-
-    @property
-    def holds_counts(self) -> bool:
-        return self.whole and 0 <= self.smallest <= self.largest <= MAX_COUNT
-
-    @property
-    def is_tidy(self) -> bool:
-        return self.smallest > 0 and self.in_order
 
 
 class _Names(NamedTuple):
@@ -86,7 +67,7 @@ def as_counts(
         return _from_rows(matrix, names, lambda rows: PackedCounts.of(rows, n_entries, "Reading"))
     csr = as_csr(matrix, name)
     parts = pieces(csr.shape[0], ROWS_PER_SCAN)
-    scan = _Scan.joined(ordered_map(lambda rows: _scan(csr, rows, name), parts))
+    scan = Scan.joined(ordered_map(lambda rows: Scan.of(csr, rows, name), parts))
     _refuse_unless_counts(scan, lambda: [(0, csr)], names)
     if not scan.whole:
         csr = csr if scan.is_tidy else tidied(csr)
@@ -122,7 +103,7 @@ def _from_rows(matrix: Rows, names: _Names, read_through: Callable[[Counts], Cou
         for rows in pieces(matrix.shape[0], ROWS_PER_SCAN):
             yield rows.start, as_csr(matrix.fetch(rows), names.matrix)
 
-    scan = _Scan.joined(_scan(csr, slice(0, csr.shape[0]), names.matrix) for _, csr in parts())
+    scan = Scan.joined(Scan.of(csr, slice(0, csr.shape[0]), names.matrix) for _, csr in parts())
     _refuse_unless_counts(scan, parts, names)
     require_memory(
         _BYTES_PER_FRACTION * matrix.n_entries,
@@ -133,7 +114,7 @@ def _from_rows(matrix: Rows, names: _Names, read_through: Callable[[Counts], Cou
 
 
 def _refuse_unless_counts(
-    scan: _Scan, parts: Callable[[], Iterable[tuple[int, sparse.csr_matrix]]], names: _Names
+    scan: Scan, parts: Callable[[], Iterable[tuple[int, sparse.csr_matrix]]], names: _Names
 ) -> None:
     """`parts` gives the matrix again, as some rows at a time with the number of the first."""
 
@@ -162,18 +143,3 @@ def _refuse_unless_counts(
     if scan.largest > MAX_COUNT:
         advice = f"The largest count that countwise takes is {MAX_COUNT:,}."
         refuse(lambda values: values >= 2.0**32, "oversized value", advice)
-
-
-def _scan(csr: sparse.csr_matrix, rows: slice, name: str) -> _Scan:
-    indptr = csr.indptr[rows.start : rows.stop + 1]
-    indices, values = csr.indices[indptr[0] : indptr[-1]], csr.data[indptr[0] : indptr[-1]]
-    if len(values) == 0:
-        return _Scan(1.0, 1.0, True, True)
-    check_indices(indices, csr.shape[1], name)
-    descents = np.flatnonzero(indices[1:] <= indices[:-1]) + 1 + indptr[0]
-    return _Scan(
-        float(values.min()),
-        float(values.max()),
-        whole=values.dtype.kind != "f" or bool((np.floor(values) == values).all()),
-        in_order=bool(np.isin(descents, indptr).all()),
-    )

@@ -30,7 +30,8 @@ def open_root(file: Path) -> Any:
     """The top group of an h5ad file or Zarr store, for reading."""
     with reading(file):
         if not file.is_dir():
-            return h5py.File(file)
+            # Blocks outgrow the cache of chunks, through which each value would be copied again.
+            return h5py.File(file, rdcc_nbytes=0)
         import zarr
 
         return zarr.open_group(file, mode="r")

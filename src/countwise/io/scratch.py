@@ -14,6 +14,7 @@ from countwise.core.csr import as_csr
 from countwise.core.parallel import pieces
 from countwise.core.progress import tracked
 from countwise.core.streamed import Matrix, Streamed
+from countwise.io.h5ad import open_root
 from countwise.io.stored import StoredRows
 from countwise.io.write_h5ad import require_disk, write_matrix
 
@@ -58,6 +59,6 @@ def copied(array: Any, name: str) -> StoredRows:
                 )
                 write(file, "X", array.shape[1], joined)
             path.with_name("bands.h5").unlink()
-    rows = StoredRows(path, h5py.File(path)["X"])
+    rows = StoredRows(path, open_root(path)["X"])
     weakref.finalize(rows, folder.cleanup)
     return rows

@@ -13,6 +13,7 @@ from scipy import sparse
 from countwise.core.rows import Rows
 from countwise.errors import InputError
 from countwise.io.damage import check_compressed, check_pointers, reading
+from countwise.io.h5ad import open_root
 
 _ANNOTATIONS = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns")
 _ENCODINGS = ("csr_matrix", "csc_matrix", "array")
@@ -81,7 +82,7 @@ def _reopened(path: Path, name: str, shape: tuple[int, int], n_entries: int) -> 
     if not path.is_file():
         raise InputError(f"A worker cannot find {path}. Put it on a file system that all share.")
     with reading(path):
-        rows = StoredRows(path, h5py.File(path)[name])
+        rows = StoredRows(path, open_root(path)[name])
     if (rows.shape, rows.n_entries) != (shape, n_entries):
         raise InputError(f"{path} has changed since it was opened. Read it again.")
     return rows

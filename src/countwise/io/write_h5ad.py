@@ -28,10 +28,18 @@ _TEXT = ("str", "string")
 
 
 def write_h5ad(
-    adata: AnnData, path: Path, layers: Mapping[str, Streamed], x: Streamed | None = None
+    adata: AnnData,
+    path: Path,
+    layers: Mapping[str, Streamed],
+    x: Streamed | None = None,
+    *,
+    one_pattern: bool = False,
 ) -> None:
-    """Write `adata` with further `layers` and perhaps its `X`, none of them whole in memory."""
-    matrices = {f"layers/{name}": layer for name, layer in layers.items()} | ({"X": x} if x else {})
+    """Write `adata` with further `layers` and perhaps its `X`, none of them whole in memory.
+
+    If those are sparse with `one_pattern` of entries, an h5ad holds it once.
+    """
+    matrices = ({"X": x} if x else {}) | {f"layers/{name}": layer for name, layer in layers.items()}
     require_disk(sum(matrix.n_bytes for matrix in matrices.values()), path.parent)
     if path.suffix == ZARR:
         import zarr
@@ -42,10 +50,18 @@ def write_h5ad(
         for name, matrix in matrices.items():
             write_matrix(root, name, matrix, matrix.blocks())
         return
-    with PatientFile(path, "w+") as raw, raw.raising_its_failure(), h5py.File(raw, "w") as file:
+    with (
+        PatientFile(path, "w+") as raw,
+        raw.raising_its_failure(),
+        h5py.File(raw, "w", rdcc_nbytes=0) as file,
+    ):
         _write_annotations(adata, file)
         for name, matrix in matrices.items():
-            write_matrix(file, name, matrix, raw.while_sound(matrix.blocks()))
+            blocks = raw.while_sound(matrix.blocks())
+            if one_pattern and name != "X":
+                _write_sparse(file, name, matrix, blocks, pattern=file["X"])
+            else:
+                write_matrix(file, name, matrix, blocks)
 
 
 def write_matrix(parent: Any, name: str, matrix: Streamed, blocks: Iterator[Matrix]) -> None:
@@ -142,7 +158,10 @@ def _write_dense(parent: Any, name: str, layer: Streamed, blocks: Iterator[Matri
         start += len(block)
 
 
-def _write_sparse(parent: Any, name: str, layer: Streamed, blocks: Iterator[Matrix]) -> None:
+def _write_sparse(
+    parent: Any, name: str, layer: Streamed, blocks: Iterator[Matrix], pattern: Any = None
+) -> None:
+    """With a `pattern`, the HDF5 group of a like matrix, its positions are linked to."""
     group = parent.create_group(name)
     group.attrs.update(
         {
@@ -153,15 +172,24 @@ def _write_sparse(parent: Any, name: str, layer: Streamed, blocks: Iterator[Matr
     )
     chunk = int(np.clip(layer.n_bytes // 64, 1024, _CHUNK_ENTRIES))
     data = _new_array(group, "data", (0,), layer.dtype, chunk)
+    if pattern is not None:
+        group["indices"], group["indptr"] = pattern["indices"], pattern["indptr"]
+        for block in blocks:
+            _append(data, block.data)
+        return
     indices = _new_array(group, "indices", (0,), np.int32, chunk)
     indptr = [np.zeros(1, np.int64)]
     for block in map(sparse.csr_matrix, blocks):
-        start = data.shape[0]
-        for dataset, values in ((data, block.data), (indices, block.indices)):
-            dataset.resize((start + block.nnz,))
-            dataset[start:] = values
-        indptr.append(start + block.indptr[1:].astype(np.int64))
+        indptr.append(data.shape[0] + block.indptr[1:].astype(np.int64))
+        _append(data, block.data)
+        _append(indices, block.indices)
     fits_32_bits = data.shape[0] <= np.iinfo(np.int32).max
     pointers = np.concatenate(indptr)
     dtype = np.int32 if fits_32_bits else np.int64
     _new_array(group, "indptr", pointers.shape, dtype, chunk)[:] = pointers
+
+
+def _append(dataset: Any, values: Any) -> None:
+    start = dataset.shape[0]
+    dataset.resize((start + len(values),))
+    dataset[start:] = values

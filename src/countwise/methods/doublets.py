@@ -11,6 +11,7 @@ import numpy as np
 
 from countwise.core.block import Block
 from countwise.core.counts import Counts
+from countwise.core.groups import members
 from countwise.core.lanes import as_panel
 from countwise.core.packed import PackedCounts
 from countwise.core.parallel import serial_blas
@@ -21,6 +22,7 @@ from countwise.steps.pca import max_components, pca
 
 _TRAINING_CELLS, _GENES, _COMPONENTS = 4000, 4000, 30
 _LEAST_DETECTED = 3
+_ACTIVITY = "Looking for doublets"
 
 
 class Doublets(NamedTuple):
@@ -40,8 +42,7 @@ def find_doublets(
     sizes = np.bincount(samples)
     rates = default_rate(sizes) if expected_rate is None else np.full(len(sizes), expected_rate)
     scores, called = np.zeros(counts.n_cells), np.zeros(counts.n_cells, bool)
-    members = np.split(np.argsort(samples, kind="stable"), sizes.cumsum()[:-1])
-    for cells, rate in zip(members, rates, strict=True):
+    for cells, rate in zip(members(samples), rates, strict=True):
         # Each sample starts the same stream, so that the samples' names do not matter.
         rng = np.random.default_rng([seed, 1])
         scores[cells], called[cells] = judge_sample(places[cells], depths[cells], rate, rng)
@@ -53,7 +54,7 @@ def linear_embedding(counts: Counts, seed: int) -> np.ndarray:
     exact, sizes = counts.exact, counts.depths / counts.depths.mean()
     rows = np.sort(np.random.default_rng(seed).permutation(counts.n_cells)[:_TRAINING_CELLS])
     entries = int(exact.margins.cell_detected[rows].sum())
-    training = _packed(exact.select(cells=rows), entries)
+    training = PackedCounts.of(exact.select(cells=rows), entries, _ACTIVITY)
 
     moments = Curve(training, sizes[rows], None).moments
     detected = training.margins.gene_detected
@@ -65,7 +66,7 @@ def linear_embedding(counts: Counts, seed: int) -> np.ndarray:
         return featureless
 
     weight = moments.variance[genes] ** -0.5
-    training = _packed(training.select(genes=genes), int(detected[genes].sum()))
+    training = PackedCounts.of(training.select(genes=genes), int(detected[genes].sum()), _ACTIVITY)
     n_comps = min(_COMPONENTS, max_components(training.shape))
     fitted = pca(Curve(training, sizes[rows], None, gene_weight=weight), n_comps, seed=seed)
     # Sums are less noisy than cells, so along components of noise they would be near every cell.
@@ -79,7 +80,7 @@ def linear_embedding(counts: Counts, seed: int) -> np.ndarray:
         add_product(block, block.data.astype(np.float32), panel, sums)
         return sums[:, :n_comps] * (exact.unit / sizes[block.cells, None]).astype(np.float32)
 
-    return exact.select(genes=genes).stack(project, "Looking for doublets")
+    return exact.select(genes=genes).stack(project, _ACTIVITY)
 
 
 def _noise_edge(n_genes: int, sizes: np.ndarray) -> float:
@@ -87,9 +88,3 @@ def _noise_edge(n_genes: int, sizes: np.ndarray) -> float:
     # A cell's noise falls with its depth, so cells of uneven depth count as fewer.
     n_cells = (1 / sizes).sum() ** 2 / (1 / sizes**2).sum()
     return float((1 + np.sqrt(n_genes / n_cells)) ** 2)
-
-
-def _packed(counts: Counts, entries: int) -> Counts:
-    packed = PackedCounts.of(counts, entries, "Looking for doublets")
-    packed.unit = counts.unit
-    return packed

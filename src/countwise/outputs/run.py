@@ -55,13 +55,14 @@ def write_outputs(result: Dataset, folder: Path, names: Files) -> None:
     logs = apply_method(result, keys.PLOT_LAYER, None, None, 0, {})
     layers, given = {keys.PLOT_LAYER: transformed_layer(logs, result.n_vars)}, result.fractional
     x = Streamed.of_counts(result.counts) if given is None else Streamed.of_matrix(given)
+    one_pattern = given is None and len(logs.columns) == result.n_vars
     # Drawing holds the GIL and writing does not. The writer recodes columns, so each has its own.
     drawn = Dataset(result, result.counts)
     with (
         timed(record["seconds"], "write", "Writing, and drawing the report"),
         meanwhile(partial(_draw, drawn, folder, names)),
     ):
-        write_h5ad(result, folder / names.result, layers, x)
+        write_h5ad(result, folder / names.result, layers, x, one_pattern=one_pattern)
     (folder / names.record).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
 

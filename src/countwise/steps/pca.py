@@ -1,19 +1,23 @@
 """Principal components by block Krylov iteration, which needs only a few passes."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from countwise.core.lanes import LANES
 from countwise.core.packed import for_many_passes
-from countwise.core.parallel import pieces, serial_blas
+from countwise.core.parallel import for_each, ordered_map, pieces, serial_blas
 from countwise.core.transformed import Transformed
 from countwise.errors import InputError
 from countwise.steps.subspace import Subspace
 
-# Iteration ends when a pass adds less than these shares to the variance captured in all, and to
-# the average component's. Gains shrink severalfold with each pass, so what is left is smaller.
-_TOTAL_GAIN, _COMPONENT_GAIN = 1e-3, 5e-3
+# Iteration ends when further passes would add less than these shares to the variance captured in
+# all, and to the average component's.
+_TOTAL_LEFT, _COMPONENT_LEFT = 6e-4, 3e-3
+# Each pass gains a steady share of what the last did, taken to lie in this range.
+_SHRINKAGE = 0.25, 0.8
+_CELLS_PER_PIECE = 4096
 _MAX_PASSES = 30
 # Many cells start from the rough components of some of their blocks, which saves whole passes.
 _ROUGH_CELLS, _LONGEST_STEP, _ROUGH = 12_000, 16, 30
@@ -44,8 +48,7 @@ def pca(matrix: Transformed, n_comps: int, *, seed: int = 0, looseness: float = 
     """Centred, unscaled PCA, as Musco and Musco (2015) analyse it.
 
     Each pass multiplies the Gram matrix into `LANES` vectors and adds the results to a subspace
-    of the genes, within which the components are found exactly. `looseness` multiplies the
-    tolerances.
+    of the genes, within which the components are found. `looseness` multiplies the tolerances.
     """
     matrix = matrix.over(for_many_passes(matrix.counts))
     total_variance = float(matrix.moments.variance.sum())
@@ -59,55 +62,91 @@ def pca(matrix: Transformed, n_comps: int, *, seed: int = 0, looseness: float = 
     scale = total_variance * n_cells
     if (step := min(n_cells // _ROUGH_CELLS, _LONGEST_STEP)) > 3 and n_comps <= LANES:
         rough = matrix.over(matrix.counts.every(step))
-        space = _iterate(rough, scale, start, n_comps, _ROUGH, rng)[0]
-        start = _leading(space, start.shape[1])
-    space, passes, converged = _iterate(matrix, scale, start, n_comps, looseness, rng)
+        start = _iterate(rough, scale, start, n_comps, _ROUGH, rng).leading(start.shape[1])
+    found = _iterate(matrix, scale, start, n_comps, looseness, rng)
 
-    loadings = _leading(space, n_comps)
+    loadings = found.leading(n_comps)
     loadings[matrix.moments.variance == 0] = 0
-    loadings *= np.sign(loadings[np.abs(loadings).argmax(axis=0), np.arange(n_comps)])
-    parts = [matrix.project(loadings[:, part]) for part in pieces(n_comps, LANES)]
-    scores = parts[0] if len(parts) == 1 else np.hstack(parts)
-    variance = np.einsum("ck,ck->k", scores, scores, dtype=np.float64) / (n_cells - 1)
-    order = np.argsort(-variance, kind="stable")
-    return Components(
-        scores.take(order, axis=1),
-        loadings.take(order, axis=1),
-        variance[order],
-        total_variance,
-        passes,
-        converged,
-    )
+    scores = project(matrix, loadings)
+    variance = _turn_to_principal_axes(scores, loadings)
+    return Components(scores, loadings, variance, total_variance, found.passes, found.converged)
+
+
+def project(matrix: Transformed, loadings: np.ndarray) -> np.ndarray:
+    """The centred matrix times any number of loadings."""
+    parts = [matrix.project(loadings[:, part]) for part in pieces(loadings.shape[1], LANES)]
+    return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+
+class _Iteration(NamedTuple):
+    """A subspace, with the Gram matrix as seen from within it."""
+
+    space: Subspace
+    gram: np.ndarray
+    passes: int
+    converged: bool
+
+    def leading(self, number: int) -> np.ndarray:
+        return self.space.combine(np.linalg.eigh(self.gram)[1][:, ::-1][:, :number])
 
 
 def _iterate(
     matrix: Transformed,
     scale: float,
-    candidates: np.ndarray,
+    start: np.ndarray,
     n_comps: int,
     looseness: float,
     rng: np.random.Generator,
-) -> tuple[Subspace, int, bool]:
-    """The subspace, the number of passes, and whether they converged."""
+) -> _Iteration:
+    """The last vectors join the subspace without a pass of their own, as `foreseen` allows."""
     n_genes = matrix.shape[1]
-    space, converged, passes = Subspace(n_genes, rng), False, 0
-    values: np.ndarray = np.zeros(n_comps)
-    while not converged and passes < _MAX_PASSES + 3 * n_comps // LANES:
-        vectors = space.extend(candidates[:, : n_genes - space.size])
+    space = Subspace(n_genes, rng)
+    vectors, known = space.extend(start), np.zeros(n_comps)
+    for passes in range(1, _MAX_PASSES + 3 * n_comps // LANES):
         candidates = space.record(matrix.gram_product(vectors) / scale)
-        passes += 1
-        if space.size >= n_comps:
-            previous, values = values, np.linalg.eigvalsh(space.gram)[::-1][:n_comps]
-            converged = space.size == n_genes or _settled(previous, values, looseness)
-    return space, passes, converged
+        if space.size == n_genes:
+            return _Iteration(space, space.gram, passes, True)
+        vectors = space.extend(candidates[:, : n_genes - space.size])
+        if len(space.gram) < n_comps:
+            continue
+        earlier, known = known, _largest(space.gram, n_comps)
+        if passes > 1:
+            gram = space.foreseen(candidates)
+            if _settled(earlier, known, _largest(gram, n_comps), looseness):
+                return _Iteration(space, gram, passes, True)
+    return _Iteration(space, gram, passes, False)
 
 
-def _leading(space: Subspace, number: int) -> np.ndarray:
-    return space.combine(np.linalg.eigh(space.gram)[1][:, ::-1][:, :number])
+def _largest(gram: np.ndarray, number: int) -> np.ndarray:
+    return np.linalg.eigvalsh(gram)[::-1][:number]
 
 
-def _settled(previous: np.ndarray, values: np.ndarray, looseness: float) -> bool:
-    gain = (values - previous) / looseness
+def _settled(earlier: np.ndarray, known: np.ndarray, values: np.ndarray, looseness: float) -> bool:
+    """From the eigenvalues of three steps in turn, whose gains begin a geometric series."""
+    gain = values - known
+    ratio = np.clip(gain.sum() / max((known - earlier).sum(), 1e-30), *_SHRINKAGE)
+    left = gain * ratio / (1 - ratio) / looseness
     # Eigenvalues within rounding of zero never settle relative to themselves.
-    relative = gain / np.maximum(values, 1e-6 * values[0])
-    return bool(gain.sum() < _TOTAL_GAIN * values.sum() and relative.mean() < _COMPONENT_GAIN)
+    relative = left / np.maximum(values, 1e-6 * values[0])
+    return bool(left.sum() < _TOTAL_LEFT * values.sum() and relative.mean() < _COMPONENT_LEFT)
+
+
+def _turn_to_principal_axes(scores: np.ndarray, loadings: np.ndarray) -> np.ndarray:
+    """Rotate both in place, so that the scores are uncorrelated. Returns their variances."""
+
+    def products(rows: slice) -> np.ndarray:
+        precise = scores[rows].astype(np.float64)
+        return precise.T @ precise
+
+    def rotate(rows: slice) -> None:
+        scores[rows] = scores[rows] @ rotation
+
+    parts = pieces(len(scores), _CELLS_PER_PIECE)
+    squares, axes = np.linalg.eigh(sum(ordered_map(products, parts), np.zeros(1)))
+    rotation = axes[:, ::-1].astype(np.float32)
+    loadings[:] = loadings @ rotation
+    signs = np.sign(loadings[np.abs(loadings).argmax(axis=0), np.arange(len(rotation))])
+    loadings *= signs
+    rotation *= signs
+    for_each(rotate, parts)
+    return squares[::-1].clip(0) / (len(scores) - 1)

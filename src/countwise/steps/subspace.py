@@ -48,6 +48,17 @@ class Subspace:
         self.gram = np.block([[self.gram, column[: len(self.gram)]], [column.T]])
         return outside
 
+    def foreseen(self, candidates: np.ndarray) -> np.ndarray:
+        """Nearly what `gram` will be, once the vectors made from these candidates are recorded.
+
+        Only their products with themselves are unknown, and those change little from step to step.
+        """
+        newest, n_last = self._panels[-1], candidates.shape[1]
+        coupling = np.zeros((newest.shape[1], len(self.gram)))
+        coupling[:, -n_last:] = self._sum(lambda rows: newest[rows].T @ candidates[rows])
+        own = np.median(self.gram.diagonal()[-n_last:]) * np.eye(len(coupling))
+        return np.block([[self.gram, coupling.T], [coupling, own]])
+
     def combine(self, coordinates: np.ndarray) -> np.ndarray:
         """The vectors that have these coordinates in the span."""
         parts = ordered_map(lambda rows: _combine(self._panels, rows, coordinates), self._pieces)
