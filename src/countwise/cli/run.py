@@ -138,8 +138,9 @@ def _run(find: Callable[[], "Located"], given: dict[str, Any], output: Path) -> 
         with (
             shared.resources(given),
             staged(output, files, overwrite=given["overwrite"], inputs=source.files) as scratch,
+            outputs.Writer(scratch, files) as writer,
         ):
-            result = analyse(source.load, settings, partial(outputs.check_writable, folder=scratch))
+            result = analyse(source.load, settings, writer.begin)
             result.uns[keys.RUN]["parameters"] |= {n: given[n] for n in _READING if n in given}
-            outputs.write_outputs(result, scratch, files)
+            writer.finish(result)
     print_summary(result, output, files, time.perf_counter() - start, **manner)

@@ -8,11 +8,12 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
 from pathlib import Path
+from threading import Event
 from typing import TypeVar
 
 import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, so that `_blas` finds it.
@@ -114,20 +115,31 @@ def for_each(function: Callable[[Item], object], items: Iterable[Item]) -> None:
 
 @contextmanager
 def meanwhile(job: Callable[[], object]) -> Iterator[None]:
-    """Do `job` beside a `with` block, and without its progress; on one thread, after the block."""
+    """Do `job` on one more thread beside a `with` block; with one thread in force, after the block.
+
+    Its progress is not shown. If the block fails, the job ends at its next step.
+    """
     if thread_count() == 1:
         yield
         job()
         return
+    abandoned = Event()
+
+    def check(*_: object) -> None:
+        if abandoned.is_set():
+            raise CancelledError
 
     def quietly() -> None:
-        with listening(lambda *_: None):
+        with listening(check), threads(1):
             job()
 
     with serial_blas(), _short_turns(), ThreadPoolExecutor(1) as pool:
         done = pool.submit(copy_context().run, quietly)
-        yield
-        done.result()
+        try:
+            yield
+            done.result()
+        finally:
+            abandoned.set()
 
 
 @contextmanager

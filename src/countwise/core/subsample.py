@@ -90,10 +90,11 @@ def _draw_by_marking(
         running += bits_set(marks[word, 0])
     stop = before = np.uint64(0)
     for entry in range(len(counts)):
-        stop += counts[entry]
+        count = np.uint64(counts[entry])
+        stop += count
         bits, earlier = marks[_word(stop), 0], marks[_word(stop), 1]
         up_to = earlier + bits_set(bits & _bit(stop) - np.uint64(1))
-        counts[entry] = up_to - before if marks_kept else counts[entry] - (up_to - before)
+        counts[entry] = up_to - before if marks_kept else count - (up_to - before)
         before = up_to
 
 

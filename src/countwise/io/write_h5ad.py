@@ -3,10 +3,10 @@
 import io
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import anndata
 import h5py
@@ -28,40 +28,67 @@ _TEXT = ("str", "string")
 
 
 def write_h5ad(
-    adata: AnnData,
-    path: Path,
-    layers: Mapping[str, Streamed],
-    x: Streamed | None = None,
-    *,
-    one_pattern: bool = False,
+    adata: AnnData, path: Path, layers: Mapping[str, Streamed], x: Streamed | None = None
 ) -> None:
-    """Write `adata` with further `layers` and perhaps its `X`, none of them whole in memory.
+    """Write `adata` with further `layers` and perhaps its `X`, none of them whole in memory."""
+    write_matrices(path, layers, x)
+    add_annotations(adata, path)
 
-    If those are sparse with `one_pattern` of entries, an h5ad holds it once.
-    """
+
+def write_matrices(
+    path: Path, layers: Mapping[str, Streamed], x: Streamed | None, *, one_pattern: bool = False
+) -> None:
+    """Begin a file. If the matrices have `one_pattern` of entries, an h5ad holds it once."""
     matrices = ({"X": x} if x else {}) | {f"layers/{name}": layer for name, layer in layers.items()}
     require_disk(sum(matrix.n_bytes for matrix in matrices.values()), path.parent)
+    with _opened(path, "w") as (root, while_sound):
+        root.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
+        anndata.io.write_elem(root, "layers", {})
+        for name, matrix in matrices.items():
+            blocks = while_sound(matrix.blocks())
+            if one_pattern and name != "X" and path.suffix != ZARR:
+                _write_sparse(root, name, matrix, blocks, pattern=root["X"])
+            else:
+                write_matrix(root, name, matrix, blocks)
+
+
+def add_annotations(adata: AnnData, path: Path) -> None:
+    """Complete what `write_matrices` began, with all that `adata` holds."""
+    _plain_text_columns(adata)
+    adata.strings_to_categoricals()
+    parts = {name: getattr(adata, name) for name in ("X", "raw", "obs", "var")}
+    parts |= {name: dict(getattr(adata, name)) for name in ("obsm", "varm", "obsp", "varp", "uns")}
+    with (
+        _opened(path, "r+") as (root, _),
+        anndata.settings.override(allow_write_nullable_strings=True),
+        _dask_in_this_process(),
+    ):
+        for name, part in parts.items():
+            if part is not None and name not in root:
+                anndata.io.write_elem(root, name, part)
+        for name, layer in adata.layers.items():
+            # From anndata 0.13 on, X is the layer named None.
+            if name is not None and name not in root["layers"]:
+                anndata.io.write_elem(root["layers"], name, layer)
+
+
+@contextmanager
+def _opened(
+    path: Path, mode: Literal["w", "r+"]
+) -> Iterator[tuple[Any, Callable[[Iterator], Iterator]]]:
+    """The top group, and a filter that ends a stream of blocks once writing has failed."""
     if path.suffix == ZARR:
         import zarr
 
         # Format 2 is the one that every reader knows.
-        root = zarr.open_group(path, mode="w", zarr_format=2)
-        _write_annotations(adata, root)
-        for name, matrix in matrices.items():
-            write_matrix(root, name, matrix, matrix.blocks())
+        yield zarr.open_group(path, mode=mode, zarr_format=2), iter
         return
     with (
-        PatientFile(path, "w+") as raw,
+        PatientFile(path, "w+" if mode == "w" else mode) as raw,
         raw.raising_its_failure(),
-        h5py.File(raw, "w", rdcc_nbytes=0) as file,
+        h5py.File(raw, mode, rdcc_nbytes=0) as file,
     ):
-        _write_annotations(adata, file)
-        for name, matrix in matrices.items():
-            blocks = raw.while_sound(matrix.blocks())
-            if one_pattern and name != "X":
-                _write_sparse(file, name, matrix, blocks, pattern=file["X"])
-            else:
-                write_matrix(file, name, matrix, blocks)
+        yield file, raw.while_sound
 
 
 def write_matrix(parent: Any, name: str, matrix: Streamed, blocks: Iterator[Matrix]) -> None:
@@ -76,20 +103,6 @@ def _new_array(group: Any, name: str, shape: tuple[int, ...], dtype: type, chunk
         return group.create_array(name, shape=shape, dtype=dtype, chunks=chunks)
     growing = {} if shape[0] else {"maxshape": (None, *shape[1:]), "chunks": chunks}
     return group.create_dataset(name, shape, dtype, **growing)
-
-
-def _write_annotations(adata: AnnData, file: Any) -> None:
-    _plain_text_columns(adata)
-    adata.strings_to_categoricals()
-    parts = {name: getattr(adata, name) for name in ("X", "raw", "obs", "var")}
-    for name in ("obsm", "varm", "obsp", "varp", "layers", "uns"):
-        # From anndata 0.13 on, X is the layer named None.
-        parts[name] = {key: item for key, item in getattr(adata, name).items() if key is not None}
-    file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
-    with anndata.settings.override(allow_write_nullable_strings=True), _dask_in_this_process():
-        for name, part in parts.items():
-            if part is not None:
-                anndata.io.write_elem(file, name, part)
 
 
 def _dask_in_this_process() -> AbstractContextManager:

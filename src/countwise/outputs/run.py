@@ -1,6 +1,7 @@
 """The files of a run."""
 
 import json
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +17,13 @@ from countwise.api.markers import marker_table
 from countwise.api.transform import transformed_layer
 from countwise.core.parallel import meanwhile
 from countwise.core.streamed import Streamed
-from countwise.io.write_h5ad import ZARR, check_annotations, require_disk, write_h5ad
+from countwise.io.write_h5ad import (
+    ZARR,
+    add_annotations,
+    check_annotations,
+    require_disk,
+    write_matrices,
+)
 from countwise.io.write_table import write_table
 from countwise.pipeline.quality import cell_columns
 from countwise.pipeline.record import timed
@@ -43,35 +50,46 @@ def files(*, zarr: bool) -> Files:
     return Files(f"result{ZARR}") if zarr else Files()
 
 
-def check_writable(adata: Dataset, folder: Path) -> None:
-    """Raise, before the work, whatever would stop the result from being saved."""
-    require_disk(_BYTES_PER_ENTRY * adata.counts.n_entries, folder)
-    check_annotations(adata)
+class Writer(ExitStack):
+    """Writes a run's files into a folder. The counts go first, while the analysis goes on."""
+
+    def __init__(self, folder: Path, names: Files) -> None:
+        super().__init__()
+        self._folder, self._names = folder, names
+
+    def begin(self, cells: Dataset) -> None:
+        """Start on the counts and the layer for plots, or raise what would stop the saving."""
+        require_disk(_BYTES_PER_ENTRY * cells.counts.n_entries, self._folder)
+        check_annotations(cells)
+        logs, given = apply_method(cells, keys.PLOT_LAYER, None, None, 0, {}), cells.fractional
+        job = partial(
+            write_matrices,
+            self._folder / self._names.result,
+            {keys.PLOT_LAYER: transformed_layer(logs, cells.n_vars)},
+            Streamed.of_counts(cells.counts) if given is None else Streamed.of_matrix(given),
+            one_pattern=given is None and len(logs.columns) == cells.n_vars,
+        )
+        self.enter_context(meanwhile(job))
+
+    def finish(self, result: Dataset) -> None:
+        """Write the rest, for the same cells as `analyse` returned them."""
+        folder, names, record = self._folder, self._names, result.uns[keys.RUN]
+        with timed(record["seconds"], "write", "Writing, and drawing the report"):
+            from countwise.report import write_report
+
+            write_report(result, folder / names.report)
+            write_table(cell_table(result), folder / names.cells)
+            write_table(_top_markers(result), folder / names.markers)
+            self.close()
+            add_annotations(result, folder / names.result)
+        (folder / names.record).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
 
 def write_outputs(result: Dataset, folder: Path, names: Files) -> None:
-    """Write the files for what `analyse` returned. The layer for plots is made on the way."""
-    record = result.uns[keys.RUN]
-    logs = apply_method(result, keys.PLOT_LAYER, None, None, 0, {})
-    layers, given = {keys.PLOT_LAYER: transformed_layer(logs, result.n_vars)}, result.fractional
-    x = Streamed.of_counts(result.counts) if given is None else Streamed.of_matrix(given)
-    one_pattern = given is None and len(logs.columns) == result.n_vars
-    # Drawing holds the GIL and writing does not. The writer recodes columns, so each has its own.
-    drawn = Dataset(result, result.counts)
-    with (
-        timed(record["seconds"], "write", "Writing, and drawing the report"),
-        meanwhile(partial(_draw, drawn, folder, names)),
-    ):
-        write_h5ad(result, folder / names.result, layers, x, one_pattern=one_pattern)
-    (folder / names.record).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
-
-
-def _draw(result: Dataset, folder: Path, names: Files) -> None:
-    from countwise.report import write_report
-
-    write_report(result, folder / names.report)
-    write_table(cell_table(result), folder / names.cells)
-    write_table(_top_markers(result), folder / names.markers)
+    """Write the files of a finished analysis."""
+    with Writer(folder, names) as writer:
+        writer.begin(result)
+        writer.finish(result)
 
 
 def scanpy_lines(result: AnnData, path: Path) -> str:

@@ -139,16 +139,18 @@ def run(
 
 
 def analyse(
-    load: Callable[[], Dataset], settings: Settings, check: Callable[[Dataset], None] | None = None
+    load: Callable[[], Dataset],
+    settings: Settings,
+    once_kept: Callable[[Dataset], None] | None = None,
 ) -> Dataset:
-    """Do all of `run` but the layer for plots. `check` may refuse the cells before the work."""
+    """Do all of `run` but the layer for plots. `once_kept` gets the cells before their analysis."""
     with collecting_warnings() as warnings:
         record = Record(asdict(settings) | {"threads": parallel.thread_count()}, warnings)
         adata = prepare(load, settings, record)
         require_room_for(adata.n_obs)
-        if check is not None:
-            check(adata)
         adata = score_doublets(adata, settings, record)
+        if once_kept is not None:
+            once_kept(adata)
         find_structure(adata, settings, record)
         find_markers(adata, settings.seed, record)
     adata.uns[keys.RUN] = record.as_dict()

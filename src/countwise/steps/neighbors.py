@@ -1,41 +1,29 @@
 """Each point's nearest neighbours by Euclidean distance.
 
-A matrix product in float32 gives a lower bound on the distances between two blocks of points.
-Only the few pairs that the bound cannot rule out are measured directly, so the rounding of the
-product never decides anything. The exact search does this for all pairs of blocks. The approximate
-search splits the points by k-means and looks only in the parts nearest each point.
+The exact search compares all pairs of blocks. The approximate search splits the points by k-means
+and looks only in the parts nearest each point.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from countwise.core.jit import fast_kernel, inline
 from countwise.core.parallel import ordered_map, pieces, serial_blas
 from countwise.core.progress import announce, tracked
+from countwise.steps.matches import INDEX_BITS, NO_MATCH, Points, compare
 
 _ACTIVITY = "Finding neighbours"
 _EXACT_UP_TO = 10_000
 # Coordinates are scaled up to 2^40: their squares fit float32, with most of its range below them.
 _LARGEST_EXPONENT = 40
 
-# The products of two blocks take 512 kB, and so are still in cache when they are read.
-_QUERY_BLOCK = 256
-_CANDIDATE_BLOCK = 512
-_RUN = 32
-
-_PROBING_BLOCK = 4096
+_QUERY_BLOCK, _CANDIDATE_BLOCK, _PROBING_BLOCK = 256, 512, 4096
 _TARGET_RECALL = 0.975
 _CALIBRATION_QUERIES = 512
 _TRAINING_POINTS_PER_PART = 40
 _KMEANS_ROUNDS = 8
 # Gathering each part's queries costs enough that probing more than this saves no time.
 _MAX_PROBED_SHARE = 0.6
-
-# A match packs the bits of a float32 squared distance above an index. Such integers sort by
-# distance and then by index. This one is infinitely far away.
-_NO_MATCH = 0x7F800000 << 32
-_INDEX_BITS = 0xFFFFFFFF
 
 
 @dataclass(frozen=True)
@@ -84,7 +72,7 @@ def nearest_neighbors(
         raise ValueError(f"Cannot find {k} neighbours among {len(points)} points.")
     announce(_ACTIVITY)
     standard, exponent = _standardise(points)
-    everyone = _Points.of(standard)
+    everyone = Points.of(standard)
     if exact is None:
         exact = len(points) <= _EXACT_UP_TO
     matches = None if exact else _search_nearby_parts(everyone, k, np.random.default_rng(seed))
@@ -92,19 +80,19 @@ def nearest_neighbors(
         exact, matches = True, _search_all(everyone, everyone, k)
     squared = (matches >> 32).astype(np.int32).view(np.float32)
     distances = np.ldexp(np.sqrt(squared), exponent)
-    return Neighbors((matches & _INDEX_BITS).astype(np.int32), distances, exact)
+    return Neighbors((matches & INDEX_BITS).astype(np.int32), distances, exact)
 
 
 class Search:
     """Exact neighbours of some points among some others, for callers that thread it themselves."""
 
     def __init__(self, points: np.ndarray, candidates: np.ndarray) -> None:
-        self._points = _Points.of(_standardise(points)[0])
+        self._points = Points.of(_standardise(points)[0])
         self._candidates = self._points[candidates]
 
     def nearest(self, rows: slice, k: int) -> np.ndarray:
         """The positions of the `k` nearest candidates of each of these points, but itself."""
-        return _search_all(self._points[rows], self._candidates, k) & _INDEX_BITS
+        return _search_all(self._points[rows], self._candidates, k) & INDEX_BITS
 
 
 def _standardise(points: np.ndarray) -> tuple[np.ndarray, int]:
@@ -118,47 +106,22 @@ def _standardise(points: np.ndarray) -> tuple[np.ndarray, int]:
     return np.ascontiguousarray(centred, dtype=np.float32), exponent
 
 
-@dataclass(frozen=True)
-class _Points:
-    """Some of the points, with what a search needs to know of each."""
-
-    coordinates: np.ndarray
-    half_norms: np.ndarray
-    ids: np.ndarray
-
-    @classmethod
-    def of(cls, coordinates: np.ndarray) -> "_Points":
-        # Shrunk by the worst rounding of a dot product, so that bounds never exceed distances.
-        shrink = 1 - 2 * (coordinates.shape[1] + 4) * np.finfo(np.float32).eps
-        half_norms = np.einsum("ij,ij->i", coordinates, coordinates) * np.float32(shrink / 2)
-        return cls(coordinates, half_norms, np.arange(len(coordinates)))
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def __getitem__(self, rows: slice | np.ndarray) -> "_Points":
-        return _Points(self.coordinates[rows], self.half_norms[rows], self.ids[rows])
-
-    def blocks(self, size: int) -> list["_Points"]:
-        return [self[rows] for rows in pieces(len(self), size)]
-
-
-def _search_all(queries: _Points, candidates: _Points, k: int) -> np.ndarray:
+def _search_all(queries: Points, candidates: Points, k: int) -> np.ndarray:
     """The sorted matches of each query among all candidates."""
     candidate_blocks = candidates.blocks(_CANDIDATE_BLOCK)
 
-    def search(block: _Points) -> np.ndarray:
-        heaps = np.full((len(block), k), _NO_MATCH)
+    def search(block: Points) -> np.ndarray:
+        heaps = np.full((len(block), k), NO_MATCH)
         rows = np.arange(len(block))
         for candidate_block in candidate_blocks:
-            _compare(block, candidate_block, heaps, rows)
+            compare(block, candidate_block, heaps, rows)
         return np.sort(heaps)
 
     blocks = queries.blocks(_QUERY_BLOCK)
     return np.concatenate(list(tracked(ordered_map(search, blocks), _ACTIVITY, len(blocks))))
 
 
-def _search_nearby_parts(points: _Points, k: int, rng: np.random.Generator) -> np.ndarray | None:
+def _search_nearby_parts(points: Points, k: int, rng: np.random.Generator) -> np.ndarray | None:
     """The sorted matches of each point in the parts nearest it, or None if too many are needed."""
     centres = _kmeans(points.coordinates, round(len(points) ** 0.5), rng)
     part_of = _nearest_centre(points.coordinates, centres)
@@ -172,7 +135,7 @@ def _search_nearby_parts(points: _Points, k: int, rng: np.random.Generator) -> n
 
     def search(piece: slice) -> None:
         queries = points[by_part[piece]]
-        heaps = np.full((len(queries), k), _NO_MATCH)
+        heaps = np.full((len(queries), k), NO_MATCH)
         remoteness = _remoteness(queries.coordinates, centres)
         nearby = remoteness <= np.partition(remoteness, probes - 1)[:, [probes - 1]]
         own = part_of[queries.ids, None] == np.arange(len(centres))
@@ -180,26 +143,25 @@ def _search_nearby_parts(points: _Points, k: int, rng: np.random.Generator) -> n
         for wanted in (own, nearby & ~own):
             for part, wanted_by in zip(parts, np.ascontiguousarray(wanted.T), strict=True):
                 rows = np.flatnonzero(wanted_by)
-                for some in pieces(len(rows), 2 * _QUERY_BLOCK):
-                    for block in part:
-                        _compare(queries[rows[some]], block, heaps, rows[some])
+                for block in part:
+                    compare(queries[rows], block, heaps, rows)
         matches[queries.ids] = np.sort(heaps)
 
     work = pieces(len(points), _PROBING_BLOCK)
     for _ in tracked(ordered_map(search, work), _ACTIVITY, len(work)):
         pass
-    unfilled = np.flatnonzero(matches[:, -1] == _NO_MATCH)
+    unfilled = np.flatnonzero(matches[:, -1] == NO_MATCH)
     if len(unfilled):
         matches[unfilled] = _search_all(points[unfilled], points, k)
     return matches
 
 
 def _probes_needed(
-    points: _Points, k: int, centres: np.ndarray, part_of: np.ndarray, rng: np.random.Generator
+    points: Points, k: int, centres: np.ndarray, part_of: np.ndarray, rng: np.random.Generator
 ) -> int:
     """How many of its nearest parts a point must search, judged by a sample's true neighbours."""
     sample = points[rng.permutation(len(points))[:_CALIBRATION_QUERIES]]
-    true_parts = part_of[_search_all(sample, points, k) & _INDEX_BITS]
+    true_parts = part_of[_search_all(sample, points, k) & INDEX_BITS]
     part_ranks = _remoteness(sample.coordinates, centres).argsort(kind="stable").argsort()
     ranks_needed = np.take_along_axis(part_ranks, true_parts, axis=1)
     return int(np.quantile(ranks_needed, _TARGET_RECALL, method="higher")) + 1
@@ -228,87 +190,3 @@ def _remoteness(coordinates: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """Points x centres, rising along each row as the distance does."""
     products = coordinates @ centres.T
     return np.subtract((centres**2).sum(axis=1) / 2, products, out=products)
-
-
-def _compare(queries: _Points, candidates: _Points, heaps: np.ndarray, rows: np.ndarray) -> None:
-    """Offer every candidate to every query, whose best matches so far are in `heaps[rows]`."""
-    _keep_nearest(
-        queries.coordinates @ candidates.coordinates.T,
-        queries.coordinates,
-        queries.half_norms,
-        queries.ids,
-        candidates.coordinates,
-        candidates.half_norms,
-        candidates.ids,
-        heaps,
-        rows,
-    )
-
-
-@fast_kernel
-def _keep_nearest(
-    products: np.ndarray,
-    queries: np.ndarray,
-    query_half_norms: np.ndarray,
-    query_ids: np.ndarray,
-    candidates: np.ndarray,
-    half_norms: np.ndarray,
-    ids: np.ndarray,
-    heaps: np.ndarray,
-    rows: np.ndarray,
-) -> None:
-    count = len(ids)
-    for query in range(len(queries)):
-        row = rows[query]
-        limit = _half_squared_distance(heaps[row, 0]) - query_half_norms[query]
-        for start in range(0, count, _RUN):
-            # Unsigned indices spare the test for negative ones, which would stop vectorising.
-            hopeful = 0
-            if start + _RUN <= count:
-                for offset in range(_RUN):
-                    at = np.uint64(start + offset)
-                    hopeful |= (half_norms[at] - products[query, at] <= limit) << offset
-            else:
-                for offset in range(count - start):
-                    at = np.uint64(start + offset)
-                    hopeful |= (half_norms[at] - products[query, at] <= limit) << offset
-            while hopeful:
-                candidate = start + _lowest_bit(hopeful)
-                hopeful &= hopeful - 1
-                # Among many copies of one point, an index alone is enough to lose.
-                if ids[candidate] == query_ids[query] or ids[candidate] > heaps[row, 0]:
-                    continue
-                squared = np.float32(0)
-                for dimension in range(queries.shape[1]):
-                    gap = queries[query, dimension] - candidates[candidate, dimension]
-                    squared += gap * gap
-                match = np.int64(np.float32(squared).view(np.int32)) << 32 | ids[candidate]
-                if match < heaps[row, 0]:
-                    _replace_worst(heaps, row, match)
-                    limit = _half_squared_distance(heaps[row, 0]) - query_half_norms[query]
-
-
-@inline
-def _half_squared_distance(match: int) -> np.float32:
-    return np.int32(match >> 32).view(np.float32) * np.float32(0.5)
-
-
-@inline
-def _lowest_bit(bits: int) -> np.int64:
-    """The position of the lowest set bit, read from the exponent of its value as a float."""
-    return (np.float64(bits & -bits).view(np.int64) >> 52) - 1023
-
-
-@inline
-def _replace_worst(heaps: np.ndarray, row: int, match: np.int64) -> None:
-    """Put `match` in place of the root of a max-heap, and sift it down."""
-    size = heaps.shape[1]
-    parent, child = 0, 1
-    while child < size:
-        if child + 1 < size:
-            child += heaps[row, child + 1] > heaps[row, child]
-        if heaps[row, child] <= match:
-            break
-        heaps[row, parent] = heaps[row, child]
-        parent, child = child, 2 * child + 1
-    heaps[row, parent] = match

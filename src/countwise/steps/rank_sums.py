@@ -78,13 +78,13 @@ def _ranked(
     zeros, gain, spread = _mid_ranks(histogram, np.repeat(size, counts.n_genes))
     gain *= np.repeat(np.repeat(weight, counts.n_genes), np.diff(histogram.indptr))
     small_gain = sparse.csr_array((gain, histogram.indices, histogram.indptr), histogram.shape)
-    small_gain = small_gain[:, :SMALL].toarray()
+    small_gain = small_gain[:, :SMALL].toarray().reshape(n_strata, -1, SMALL).mT.copy()
     lookup = small_gain, histogram.indptr.astype(np.int64), histogram.indices.astype(np.int64), gain
 
     def add_ranks(block: Block) -> tuple:
         sums = np.zeros((n_groups, block.n_genes))
-        first_row = strata[block.cells] * block.n_genes
-        _add_ranks(*block.arrays, groups[block.cells], first_row, *lookup, sums)
+        own = groups[block.cells], strata[block.cells]
+        _add_ranks(*block.arrays, *own, np.lexsort(own), *lookup, sums)
         return (sums,)
 
     (excess,) = counts.sum(add_ranks, "Ranking counts")
@@ -132,21 +132,23 @@ def _add_ranks(
     indices: np.ndarray,
     data: np.ndarray,
     groups: np.ndarray,
-    first_row: np.ndarray,
+    strata: np.ndarray,
+    by_stratum: np.ndarray,
     small_gain: np.ndarray,
     row_starts: np.ndarray,
     values: np.ndarray,
     gain: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    for cell in range(len(indptr) - 1):
-        group_sums = sums[groups[cell]]
+    """Cells are taken stratum by stratum, so that one stratum's table stays in cache."""
+    for cell in by_stratum:
+        group_sums, table = sums[groups[cell]], small_gain[strata[cell]]
         for entry in range(indptr[cell], indptr[cell + 1]):
             gene, count = indices[entry], data[entry]
-            row = first_row[cell] + gene
             if count < SMALL:
-                group_sums[gene] += small_gain[np.uint64(row), count]
+                group_sums[gene] += table[count, gene]
                 continue
+            row = strata[cell] * len(group_sums) + gene
             # A row's values are distinct and start at 1 or above, which bounds the search.
             low, high = row_starts[row], min(row_starts[row + 1], row_starts[row] + count) - 1
             if values[high] == count:
