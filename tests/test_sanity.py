@@ -5,11 +5,13 @@ import pytest
 import sanity_twin as twin
 from hypothesis import given, settings
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import special
+from scipy import sparse, special
 from scipy.spatial.distance import pdist, squareform
 
 import countwise as cw
 from countwise.api.fits import apply_method
+from countwise.core import memory
+from countwise.io.write_h5ad import write_h5ad
 
 from helpers import REFERENCE, annotated, count_matrices, gamma_poisson, toy, transformed
 
@@ -142,6 +144,47 @@ def test_the_shortlist_finds_most_neighbours_on_any_number_of_threads():
     assert_allclose(found[both], true[both], rtol=1e-5)
 
 
+def test_a_fit_to_a_sample_is_nearly_the_fit_to_all():
+    counts, truth, _ = from_the_model(2000, 60, 3)
+    whole, sampled = (transformed(counts, "sanity_map", fitting_cells=n) for n in (None, 500))
+    assert_array_equal(transformed(counts, "sanity_map", fitting_cells=2000), whole)
+    assert 0 < abs(sampled - whole).mean() < 0.05
+    assert (sampled - truth).std() < 1.01 * (whole - truth).std()
+    backwards = transformed(counts[::-1], "sanity_map", fitting_cells=500)
+    assert_allclose(backwards[::-1], sampled, atol=1e-5)
+    some = annotated(counts[:600])
+    whole, sampled = (squareform(distances(some, fitting_cells=n, cutoff=0)) for n in (None, 200))
+    assert 0.99 < np.corrcoef(whole, sampled)[0, 1] < 1
+
+
+def test_a_gene_that_the_sample_lacks_is_rare_and_not_empty():
+    counts = gamma_poisson(1000, 50)
+    counts[:, :21] = 0
+    counts[np.arange(20), np.arange(20)] = 1
+    values = transformed(counts, "sanity_map", fitting_cells=100)
+    share = np.log(1 / counts.sum())
+    assert (abs(values[20:, :20].mean(axis=0) - share) < 3).all()
+    assert (values.diagonal()[:20] > values[20:, :20].max(axis=0)).all()
+    assert not values[:, 20].any()
+
+
+@pytest.mark.parametrize("method", ["sanity_map", "sanity_dists"])
+def test_a_file_and_no_memory_to_spare_give_the_same(method, tmp_path, monkeypatch):
+    def result(adata):
+        if method == "sanity_dists":
+            cw.neighbors(adata, method, fitting_cells=300, exact=False)
+            return adata.obsp["distances"].toarray()
+        cw.embed(adata, method, n_comps=4, fitting_cells=300)
+        return adata.obsm["X_pca"]
+
+    adata = annotated(sparse.csr_matrix(from_the_model(1200, 150, 5, rank=4)[0]))
+    write_h5ad(adata.copy(), tmp_path / "counts.h5ad", {})
+    expected, lazy = result(adata), cw.read(tmp_path / "counts.h5ad", lazy=True)
+    # Room for a copy of the sample, and for no array over all the counts.
+    monkeypatch.setattr(memory, "available_bytes", lambda: 3 * adata.X.nnz)
+    assert_array_equal(result(lazy), expected)
+
+
 def test_counts_without_signal_are_refused():
     adata = annotated(gamma_poisson(200, 30, overdispersion=0, level=-1))
     with pytest.raises(cw.InputError, match=r"No gene has a signal-to-noise.*Lower cutoff"):
@@ -149,7 +192,15 @@ def test_counts_without_signal_are_refused():
 
 
 @pytest.mark.parametrize(
-    "options", [{"v_min": 30}, {"v_max": 0}, {"n_bins": 1}, {"output": "mean"}, {"max_v": "yes"}]
+    "options",
+    [
+        {"v_min": 30},
+        {"v_max": 0},
+        {"n_bins": 1},
+        {"output": "mean"},
+        {"max_v": "yes"},
+        {"fitting_cells": 1},
+    ],
 )
 def test_bad_options_are_named(options):
     with pytest.raises(cw.InputError, match=next(iter(options))):

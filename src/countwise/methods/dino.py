@@ -11,14 +11,14 @@ from countwise.core.cell_keys import cell_keys
 from countwise.core.counts import Counts
 from countwise.core.dense import DenseBlocks
 from countwise.core.jit import kernel
-from countwise.core.options import one_of, whole, within
-from countwise.core.packed import PackedCounts
+from countwise.core.options import one_of, within
 from countwise.errors import warn
 from countwise.methods.dino_clusters import quick_clusters
 from countwise.methods.model import Cells, Transformation
 from countwise.models.dino.depth import capped_slope, effective_depth, log_depth, mean_slope
 from countwise.models.dino.mixture import MIN_CELLS, Mixtures, fit_mixtures
 from countwise.models.dino.resampling import Resampler
+from countwise.models.sampling import fitting_sample
 
 # The sampler vectorises over a block's cells, so it wants whole multiples of this many.
 _CELLS_AT_ONCE = 128
@@ -47,19 +47,18 @@ class Dino(Transformation):
         expected: bool = False,
         log: bool = True,
         concentration: float = 15.0,
-        fitting_cells: int = 10_000,
+        fitting_cells: int | None = 10_000,
     ) -> Self:
         expected = bool(one_of("expected", expected, True, False))
         log = bool(one_of("log", log, True, False))
         concentration = within("concentration", concentration, 1e-3, 1e6)
-        n_cells = whole("fitting_cells", fitting_cells, MIN_CELLS)
         median = float(np.median(np.log(cells.size_factors)))
         depth = log_depth(cells.size_factors, median)
 
-        # In the order of their keys, cells are a random sample whatever order they came in.
-        chosen = cell_keys(counts, cells.seed).argsort()[:n_cells]
-        entries = int(counts.margins.cell_detected[chosen].sum())
-        sample = PackedCounts.of(counts.select(cells=chosen), entries, "Choosing cells")
+        # Shuffled, since the clusters depend on the order of the cells.
+        chosen, sample = fitting_sample(
+            counts, fitting_cells, cells.seed, least=MIN_CELLS, shuffled=True
+        )
         clusters = quick_clusters(sample, cells.size_factors[chosen], cells.seed)
         slope = capped_slope(mean_slope(sample, depth[chosen], clusters), depth)
         mixtures = fit_mixtures(sample, effective_depth(depth[chosen], slope))

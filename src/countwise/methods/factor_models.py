@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from countwise.core.cell_keys import cell_keys
 from countwise.core.counts import Counts
+from countwise.core.memory import require_memory
 from countwise.core.options import positive, whole, within
 from countwise.core.parallel import pieces, serial_blas
 from countwise.errors import InputError, warn
@@ -23,6 +23,8 @@ from countwise.models.factors.objective import (
     product_svd,
 )
 from countwise.models.factors.solver import Solution, alternate, minimise
+from countwise.models.factors.tiles import BYTES_PER_ENTRY
+from countwise.models.sampling import fitting_sample
 
 _TOLERANCE, _MAX_STEPS, _FITTING_CELLS = 1e-5, 1000, 20_000
 _PROJECTED_AT_ONCE, _PROJECTION_TOLERANCE = 4096, 1e-7
@@ -106,8 +108,8 @@ class FactorModel(Embedder):
         stop = within("tolerance", tolerance, 1e-12, 0.1), whole("max_steps", max_steps)
         if np.ndim(overdispersion):
             raise InputError("A factor model takes one overdispersion, or estimates its own.")
-        chosen = _sample(counts, fitting_cells, cells.seed)
-        sample = counts.select(cells=chosen)
+        chosen, sample = fitting_sample(counts, fitting_cells, cells.seed, least=3)
+        require_memory(BYTES_PER_ENTRY * sample.n_entries, "This fit", "Lower fitting_cells.")
         modelled = sample.margins.gene_totals > 0
         sample = sample.select(genes=modelled)
         if form.n_factors >= min(sample.shape):
@@ -254,12 +256,6 @@ def _gene_by_gene(objective: Objective, shared: Solution, stop: _Stop) -> Soluti
     """Carry on from one overdispersion for all genes, so that the likelihood can only rise."""
     point = shared.point._replace(spread=shared.point.spread.repeat(len(shared.point.genes)))
     return minimise(objective, point, _everything(point, objective.form, "genewise"), *stop)
-
-
-def _sample(counts: Counts, most: int | None, seed: int) -> np.ndarray:
-    if most is None or counts.n_cells <= whole("fitting_cells", most, least=3):
-        return np.arange(counts.n_cells)
-    return np.sort(np.argsort(cell_keys(counts, seed))[:most])
 
 
 def _standardising(covariates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

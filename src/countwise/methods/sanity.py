@@ -2,26 +2,35 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from countwise.core.block import Block
 from countwise.core.counts import Counts
-from countwise.core.gene_major import GeneBlock, map_genes
-from countwise.core.memory import require_memory
+from countwise.core.histogram import count_histogram
+from countwise.core.memory import fits, require_memory
 from countwise.core.options import one_of, whole, within
+from countwise.core.room import room
 from countwise.core.sparse_low_rank import Basis, SparsePlusLowRank
 from countwise.errors import InputError
 from countwise.methods.model import Cells, Metric, Transformation
 from countwise.methods.sanity_search import all_distances, nearest_cells
+from countwise.models.sampling import fitting_sample
 from countwise.models.sanity.distance import Profiles, unshrunk
 from countwise.models.sanity.points import Depths
 from countwise.models.sanity.posterior import Posterior
+from countwise.models.sanity.table import Table
 from countwise.steps.neighbors import Neighbors
 
 # As Ahlmann-Eltze and Huber (2023) ran it. The program's own range is 0.001 to 50.
 _V_MIN, _V_MAX, _N_BINS = 0.01, 20.0, 160
 _V_LIMITS = 1e-6, 100.0
+_FITTING_CELLS = 20_000
+_DENSE_ENTRIES = 2**20
+# Four for a count's value, four more while the blocks are joined, and as much again to spare.
+_BYTES_TO_KEEP = 16
+_ESTIMATING = "Estimating expression"
 
 
 @dataclass(frozen=True)
@@ -42,15 +51,18 @@ class Sanity(Transformation):
         v_min: float = _V_MIN,
         v_max: float = _V_MAX,
         n_bins: int = _N_BINS,
-    ) -> "Sanity":
+        fitting_cells: int | None = _FITTING_CELLS,
+    ) -> Self:
         one_of("output", output, "ltq", "error")
         best_only = bool(one_of("max_v", max_v, True, False))
-        grid, depths = _log_grid(v_min, v_max, n_bins), Depths.of(cells.size_factors)
-        return cls(Posterior.fit(counts, depths, grid, best_only=best_only), str(output))
+        grid, seen = _log_grid(v_min, v_max, n_bins), counts.margins.gene_detected > 0
+        sample, depths = _sample(counts, cells, fitting_cells)
+        return cls(Posterior.fit(sample, depths, seen, grid, best_only=best_only), str(output))
 
     def transform(self, counts: Counts, cells: Cells, genes: np.ndarray) -> SparsePlusLowRank:
-        posterior, errors = self.posterior.of_genes(genes), self.output == "error"
-        return _Quotients(counts.select(genes=genes), cells, posterior, errors=errors)
+        counts, posterior = counts.select(genes=genes), self.posterior.of_genes(genes)
+        quantity = posterior.error_bar if self.output == "error" else posterior.log_quotient
+        return _Quotients(counts, Table(quantity, cells.size_factors, count_histogram(counts)))
 
     def gene_columns(self) -> dict[str, np.ndarray]:
         return _gene_columns(self.posterior)
@@ -74,11 +86,13 @@ class SanityDistance(Metric):
         v_min: float = _V_MIN,
         v_max: float = _V_MAX,
         n_bins: int = _N_BINS,
-    ) -> "SanityDistance":
+        fitting_cells: int | None = _FITTING_CELLS,
+    ) -> Self:
         cutoff = within("cutoff", cutoff, 0, np.inf)
-        grid, depths = _log_grid(v_min, v_max, n_bins), Depths.of(cells.size_factors)
-        posterior = Posterior.fit(counts, depths, grid, best_only=False)
-        model = cls(posterior, posterior.signal_to_noise(counts, depths), cutoff)
+        grid, seen = _log_grid(v_min, v_max, n_bins), counts.margins.gene_detected > 0
+        sample, depths = _sample(counts, cells, fitting_cells)
+        posterior = Posterior.fit(sample, depths, seen, grid, best_only=False)
+        model = cls(posterior, posterior.signal_to_noise(sample, depths), cutoff)
         model._usable_genes(cells)
         return model
 
@@ -106,53 +120,56 @@ class SanityDistance(Metric):
         return genes
 
     def _profiles(self, counts: Counts, cells: Cells) -> Profiles:
-        genes, depths = self._usable_genes(cells), Depths.of(cells.size_factors)
-        posterior = self.posterior.of_genes(genes)
-        what = f"Sanity Distance over {len(genes):,} genes"
-        require_memory(16 * counts.n_cells * len(genes), what, "Raise cutoff, or set n_genes.")
-        value, noise = np.empty((2, counts.n_cells, len(genes)), np.float32)
+        genes = self._usable_genes(cells)
+        counts, posterior = counts.select(genes=genes), self.posterior.of_genes(genes)
+        histogram = count_histogram(counts)
+        tables = [
+            Table(quantity, cells.size_factors, histogram)
+            for quantity in (posterior.change, posterior.noise)
+        ]
+        value, noise = room((2, *counts.shape), np.float32)
 
-        def fill(block: GeneBlock) -> None:
-            points, places = depths.points(block)
-            moments = posterior.at(points, block.genes, errors=True)
-            delta, error = (depths.every_cell(block, points, places, part) for part in moments)
-            variance = posterior.variance[block.genes]
-            value[:, block.genes], noise[:, block.genes] = unshrunk(delta, error, variance)
+        def fill(block: Block) -> None:
+            delta, error = (table.dense(block, table.excess(block)) for table in tables)
+            value[block.cells], noise[block.cells] = unshrunk(delta, error, posterior.variance)
 
-        list(map_genes(counts.select(genes=genes), fill, "Estimating expression"))
+        list(counts.map(fill, _ESTIMATING, max_cells=max(1, _DENSE_ENTRIES // len(genes))))
         return Profiles.of(value, noise, posterior.variance)
 
 
 class _Quotients(SparsePlusLowRank):
-    """The non-zero counts' values are too costly to make on each pass, so they are kept."""
+    """The non-zero counts' values are kept between passes if the counts are, and there is room."""
 
-    def __init__(self, counts: Counts, cells: Cells, posterior: Posterior, *, errors: bool) -> None:
+    def __init__(self, counts: Counts, table: Table) -> None:
         super().__init__(counts)
-        require_memory(24 * counts.n_entries, "Sanity's values", "Set n_genes, or use logp1.")
-        self._depths = Depths.of(cells.size_factors)
-        self._at_zero, self._excess = posterior.matrix(counts, self._depths, errors=errors)
+        self._table = table
+        self._kept: np.ndarray | None = None
+        if not counts.on_disk and fits(_BYTES_TO_KEEP * counts.n_entries):
+            self._starts = np.append(0, counts.margins.cell_detected.cumsum())
+            self._kept = np.concatenate(list(counts.map(self._excess, _ESTIMATING)))
 
     def values(self, block: Block) -> np.ndarray:
-        values = self._depths.weights[block.cells] @ self.profile.T
-        pattern, excess = self.sparse_term(block)
-        values[pattern.entry_rows(), pattern.indices] += excess
-        return values.astype(np.float32)
+        return self._table.dense(block, self._excess(block)).astype(np.float32)
 
     def sparse_term(self, block: Block) -> tuple[Block, np.ndarray]:
-        indptr = self._excess.indptr[block.cells.start : block.cells.stop + 1]
-        entries = slice(indptr[0], indptr[-1])
-        # The block's own genes may be in another order within a cell.
-        genes = self._excess.indices[entries].astype(np.int32, copy=False).view(np.uint32)
-        starts = (indptr - indptr[0]).astype(np.uint32)
-        pattern = Block(block.cells, starts, genes, np.ones_like(genes), block.n_genes)
-        return pattern, self._excess.data[entries]
+        return block, self._excess(block)
 
     def basis(self, block: Block) -> Basis:
-        return Basis(np.zeros(block.n_cells, np.int64), self._depths.weights[block.cells])
+        return self._table.basis(block)
 
     @cached_property
     def profile(self) -> np.ndarray:
-        return self._at_zero
+        return self._table.at_zero
+
+    def _excess(self, block: Block) -> np.ndarray:
+        if self._kept is None:
+            return self._table.excess(block).astype(np.float32)
+        return self._kept[self._starts[block.cells.start] : self._starts[block.cells.stop]]
+
+
+def _sample(counts: Counts, cells: Cells, fitting_cells: int | None) -> tuple[Counts, Depths]:
+    chosen, sample = fitting_sample(counts, fitting_cells, cells.seed, least=2)
+    return sample, Depths.of(cells.size_factors[chosen])
 
 
 def _log_grid(v_min: float, v_max: float, n_bins: int) -> np.ndarray:

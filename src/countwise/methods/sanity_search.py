@@ -14,7 +14,7 @@ from countwise.steps.neighbors import Neighbors, nearest_neighbors
 _ACTIVITY = "Finding neighbours"
 # A pair costs its genes, and about as much as this many more for the average over scales.
 _OVERHEAD_IN_GENES, _EXACT_WORK = 150, 2.5e9
-_SHORTLIST_DIMENSIONS, _SAMPLED_CELLS = 128, 4000
+_SHORTLIST_DIMENSIONS, _SAMPLED_CELLS, _CELLS_FOR_MEDIANS = 128, 4000, 20_000
 _LEAST_WIDTH, _ROUNDS = 32, 2
 _TYPICAL_SCALE, _LEAST_RECALL = 0.3, 0.9
 
@@ -98,17 +98,23 @@ def _recall(profiles: Profiles, indices: np.ndarray, seed: int) -> float:
 
 def _coordinates(profiles: Profiles, seed: int) -> np.ndarray:
     """The shrunken log fold changes in units of their noise, on roughly their leading axes."""
-    points = profiles.value / (1 + profiles.noise)
-    points /= np.sqrt(2 * np.median(profiles.noise, axis=0) + _TYPICAL_SCALE)
-    if points.shape[1] <= _SHORTLIST_DIMENSIONS:
-        return points
+    n_cells, n_genes = profiles.value.shape
     rng = np.random.default_rng(seed)
-    sample = points[rng.permutation(len(points))[:_SAMPLED_CELLS]]
+    sampled = rng.permutation(n_cells)[:_SAMPLED_CELLS]
+    typical_noise = np.median(profiles.noise[:: -(-n_cells // _CELLS_FOR_MEDIANS)], axis=0)
+    unit = np.sqrt(2 * typical_noise + _TYPICAL_SCALE)
+
+    def points(cells: slice | np.ndarray) -> np.ndarray:
+        return profiles.value[cells] / (1 + profiles.noise[cells]) / unit
+
+    if n_genes <= _SHORTLIST_DIMENSIONS:
+        return points(slice(None))
+    sample = points(sampled)
     sample -= sample.mean(axis=0)
-    axes = rng.standard_normal((points.shape[1], _SHORTLIST_DIMENSIONS), np.float32)
+    axes = rng.standard_normal((n_genes, _SHORTLIST_DIMENSIONS), np.float32)
     for _ in range(4):
         axes = np.linalg.qr(sample.T @ (sample @ axes))[0]
-    return points @ axes
+    return np.vstack([points(cells) @ axes for cells in pieces(n_cells, _SAMPLED_CELLS)])
 
 
 @kernel

@@ -14,7 +14,7 @@ from countwise.methods.model import Cells
 from countwise.methods.residual_matrix import Residual, ResidualMatrix
 from countwise.methods.residuals import Residuals
 from countwise.models.means import Means
-from countwise.models.regularised import MIN_CELLS, regularised_parameters
+from countwise.models.regularised import regularised_parameters
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,10 @@ class Sctransform(Residuals):
         fitting_cells: int | None = 2000,
         fitting_genes: int | None = 2000,
     ) -> Self:
-        n_cells = (
-            None if fitting_cells is None else whole("fitting_cells", fitting_cells, MIN_CELLS)
-        )
-        n_genes = None if fitting_genes is None else whole("fitting_genes", fitting_genes)
+        if fitting_genes is not None:
+            whole("fitting_genes", fitting_genes)
         depth = cells.size_factors
-        fitted = regularised_parameters(counts, depth, n_cells, n_genes, cells.seed)
+        fitted = regularised_parameters(counts, depth, fitting_cells, fitting_genes, cells.seed)
         means, a = Means(fitted.rate[:, None]), fitted.overdispersion
         residual = Residual(clip=float(np.sqrt(counts.n_cells)), floor=fitted.variance_floor)
         variance = ResidualMatrix(counts, cells, means, a, residual).moments.variance

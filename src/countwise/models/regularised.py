@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from countwise.core.cell_keys import cell_keys
 from countwise.core.counts import Counts
 from countwise.core.histogram import count_histogram
 from countwise.core.parallel import serial_blas
@@ -16,6 +15,7 @@ from countwise.errors import InputError
 from countwise.models.gamma_poisson import estimate_overdispersion
 from countwise.models.gene_statistics import count_moments, gene_statistics, sum_over_counts
 from countwise.models.means import fit_means
+from countwise.models.sampling import fitting_sample
 from countwise.models.smoothing import density, kernel_smooth, sheather_jones_bandwidth
 
 MIN_CELLS = 5
@@ -51,7 +51,11 @@ class Regularised:
 
 @serial_blas()
 def regularised_parameters(
-    counts: Counts, depth: np.ndarray, n_cells: int | None, n_genes: int | None, seed: int
+    counts: Counts,
+    depth: np.ndarray,
+    fitting_cells: int | None,
+    fitting_genes: int | None,
+    seed: int,
 ) -> Regularised:
     """Fit a sample of genes on a sample of cells, and smooth their parameters over expression."""
     histogram = count_histogram(counts)
@@ -62,15 +66,12 @@ def regularised_parameters(
     mean_log = sum_over_counts(histogram, np.log1p(histogram.indices)) / counts.n_cells
     x = np.log10(np.expm1(mean_log), out=np.zeros_like(mean), where=kept)
 
-    cells = np.arange(counts.n_cells)
-    if n_cells is not None and counts.n_cells > n_cells:
-        cells = np.sort(np.argsort(cell_keys(counts, seed))[:n_cells])
-    sample = counts.select(cells=cells)
+    cells, sample = fitting_sample(counts, fitting_cells, seed, least=MIN_CELLS)
     genes = np.flatnonzero((variance > mean) & (sample.margins.gene_detected >= MIN_CELLS))
-    if n_genes is not None and len(genes) > n_genes:
+    if fitting_genes is not None and len(genes) > fitting_genes:
         weight = 1 / density(x[genes])
         rng = np.random.default_rng(seed)
-        genes = np.sort(rng.choice(genes, n_genes, replace=False, p=weight / weight.sum()))
+        genes = np.sort(rng.choice(genes, fitting_genes, replace=False, p=weight / weight.sum()))
     moments = (variance - mean)[genes] / mean[genes] ** 2
     fits = _fit_genes(sample.select(genes=genes), depth[cells], genes, x[genes], moments)
 

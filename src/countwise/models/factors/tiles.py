@@ -15,6 +15,8 @@ from countwise.core.elementwise import exp_of, log1p_of
 from countwise.core.jit import fast_kernel, kernel
 from countwise.core.parallel import ordered_map, pieces
 
+BYTES_PER_ENTRY = 5
+
 _CELLS, _GENES = 256, 512
 _LARGEST_LOG_MEAN = np.float32(40)
 
@@ -47,7 +49,7 @@ class _Strip:
 
 
 class Tiles:
-    """Counts laid out for the many sweeps of a fit, at five bytes for each non-zero."""
+    """Counts laid out for the many sweeps of a fit."""
 
     def __init__(self, counts: Counts) -> None:
         self._strips = list(counts.map(_Strip.of, "Laying out counts", max_cells=_CELLS))

@@ -26,6 +26,7 @@ def fit_genes(
     count: np.ndarray,
     weight: np.ndarray,
     totals: np.ndarray,
+    wanted: np.ndarray,
     log_all_counts: float,
     log_grid: np.ndarray,
     best_only: bool,
@@ -33,7 +34,7 @@ def fit_genes(
 ) -> None:
     """Fill `rules`, genes x nodes x (probability, v, z, curvature). Spare nodes stay 0."""
     for gene in range(len(totals)):
-        if totals[gene] == 0:
+        if not wanted[gene]:
             continue
         own = slice(indptr[gene], indptr[gene + 1])
         points, m = (log_depth[own], count[own], weight[own]), totals[gene] + 1.0

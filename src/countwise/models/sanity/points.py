@@ -14,9 +14,10 @@ from countwise.core.depth_grid import ChebyshevGrid
 from countwise.core.gene_major import GeneBlock
 from countwise.core.jit import fast_kernel
 
+POOLED_BELOW = 1024
+
 _INTERPOLATION_ERROR = 1e-8
 _MIN_NODES = 6
-_POOLED_BELOW = 1024
 
 
 class Points(NamedTuple):
@@ -26,6 +27,15 @@ class Points(NamedTuple):
     log_depth: np.ndarray
     counts: np.ndarray
     weight: np.ndarray
+
+
+def depth_grid(log_depth: np.ndarray) -> ChebyshevGrid:
+    """Enough nodes to span these cells."""
+    low, high = float(log_depth.min()), float(log_depth.max())
+    # The omega function is analytic within pi of the real line, which sets the convergence.
+    rate = np.arcsinh(2 * np.pi / max(high - low, 1e-3))
+    size = int(np.ceil(-np.log(_INTERPOLATION_ERROR) / rate))
+    return ChebyshevGrid(low, high, max(_MIN_NODES, size))
 
 
 @dataclass(frozen=True)
@@ -40,43 +50,16 @@ class Depths:
     @classmethod
     def of(cls, totals: np.ndarray) -> "Depths":
         log_depth = np.log(totals, dtype=np.float64)
-        low, high = float(log_depth.min()), float(log_depth.max())
-        # The omega function is analytic within pi of the real line, which sets the convergence.
-        rate = np.arcsinh(2 * np.pi / max(high - low, 1e-3))
-        size = max(_MIN_NODES, int(np.ceil(-np.log(_INTERPOLATION_ERROR) / rate)))
-        grid = ChebyshevGrid(low, high, size)
+        grid = depth_grid(log_depth)
         weights = np.ascontiguousarray(grid.basis(log_depth).weights)
         return cls(log_depth, grid.nodes, weights, weights.sum(axis=0))
 
-    def points(self, block: GeneBlock) -> tuple[Points, np.ndarray]:
-        """Also each count's place: its own point, or the complement (`~`) of its first node."""
+    def points(self, block: GeneBlock) -> Points:
         room = len(block.data) + block.n_genes * len(self.nodes)
-        indptr, places = np.zeros(block.n_genes + 1, np.int64), np.empty(len(block.data), np.int64)
-        columns = np.zeros((3, room))
+        indptr, columns = np.zeros(block.n_genes + 1, np.int64), np.zeros((3, room))
         cells = self.log_depth, self.nodes, self.weights, self.weight_sums
-        _pool(*block.arrays, *cells, indptr, columns, places)
-        return Points(indptr, *columns[:, : indptr[-1]]), places
-
-    def excess(
-        self, block: GeneBlock, points: Points, places: np.ndarray, values: np.ndarray
-    ) -> np.ndarray:
-        """From values at the points: each count's value, less that of a zero in its place."""
-        out = np.empty(len(places))
-        _excess(block.indptr, block.cells, self.weights, points.indptr, places, values, out)
-        return out
-
-    def at_zero(self, points: Points, values: np.ndarray) -> np.ndarray:
-        """From values at the points: those of zeros, genes x nodes."""
-        return values[points.indptr[:-1, None] + np.arange(len(self.nodes))]
-
-    def every_cell(
-        self, block: GeneBlock, points: Points, places: np.ndarray, values: np.ndarray
-    ) -> np.ndarray:
-        """From values at the points: those of all cells, cells x genes."""
-        dense = self.weights @ self.at_zero(points, values).T
-        genes = np.repeat(np.arange(block.n_genes), np.diff(block.indptr))
-        dense[block.cells, genes] += self.excess(block, points, places, values)
-        return dense
+        _pool(*block.arrays, *cells, indptr, columns)
+        return Points(indptr, *columns[:, : indptr[-1]])
 
 
 @fast_kernel
@@ -90,10 +73,9 @@ def _pool(
     weight_sums: np.ndarray,
     starts: np.ndarray,
     columns: np.ndarray,
-    places: np.ndarray,
 ) -> None:
     depth, count, weight = columns[0], columns[1], columns[2]
-    sharing, first_node = np.zeros(_POOLED_BELOW, np.int64), np.full(_POOLED_BELOW, -1, np.int64)
+    sharing, first_node = np.zeros(POOLED_BELOW, np.int64), np.full(POOLED_BELOW, -1, np.int64)
     size = len(nodes)
     for gene in range(len(indptr) - 1):
         zeros, begin, end = starts[gene], np.int64(indptr[gene]), np.int64(indptr[gene + 1])
@@ -101,16 +83,15 @@ def _pool(
         for node in range(size):
             depth[zeros + node], weight[zeros + node] = nodes[node], weight_sums[node] * has_zeros
         for entry in range(begin, end):
-            if data[entry] < _POOLED_BELOW:
+            if data[entry] < POOLED_BELOW:
                 sharing[data[entry]] += 1
         for entry in range(begin, end):
             y, cell = data[entry], cells[entry]
             if has_zeros:
                 for node in range(size):
                     weight[np.uint64(zeros + node)] -= weights[cell, node]
-            if y >= _POOLED_BELOW or sharing[y] <= size:
+            if y >= POOLED_BELOW or sharing[y] <= size:
                 depth[filled], count[filled], weight[filled] = log_depth[cell], y, 1
-                places[entry] = filled
                 filled += 1
                 continue
             if first_node[y] < 0:
@@ -119,30 +100,9 @@ def _pool(
                     depth[filled + node], count[filled + node] = nodes[node], y
                 filled += size
             first = first_node[y]
-            places[entry] = ~first
             for node in range(size):
                 weight[np.uint64(first + node)] += weights[cell, node]
         for entry in range(begin, end):
-            if data[entry] < _POOLED_BELOW:
+            if data[entry] < POOLED_BELOW:
                 sharing[data[entry]], first_node[data[entry]] = 0, -1
         starts[gene + 1] = filled
-
-
-@fast_kernel
-def _excess(
-    indptr: np.ndarray,
-    cells: np.ndarray,
-    weights: np.ndarray,
-    starts: np.ndarray,
-    places: np.ndarray,
-    values: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    for gene in range(len(indptr) - 1):
-        for entry in range(indptr[gene], indptr[gene + 1]):
-            cell, place = cells[entry], places[entry]
-            total = values[place] if place >= 0 else 0.0
-            for node in range(weights.shape[1]):
-                pooled = values[np.uint64(~place + node)] if place < 0 else 0.0
-                total += weights[cell, node] * (pooled - values[np.uint64(starts[gene] + node)])
-            out[entry] = total

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from countwise.core.counts import Counts
 from countwise.core.gene_major import GeneBlock, map_genes
 from countwise.core.jit import fast_kernel
 from countwise.models.sanity.evidence import MAX_NODES, fit_genes
-from countwise.models.sanity.points import Depths, Points
+from countwise.models.sanity.points import Depths
 from countwise.models.sanity.special import omega_of
 
 
@@ -29,16 +29,27 @@ class Posterior:
 
     @classmethod
     def fit(
-        cls, counts: Counts, depths: Depths, log_grid: np.ndarray, *, best_only: bool
+        cls,
+        counts: Counts,
+        depths: Depths,
+        wanted: np.ndarray,
+        log_grid: np.ndarray,
+        *,
+        best_only: bool,
     ) -> "Posterior":
-        """`log_grid` holds the evenly spaced logarithms of the variances to consider."""
+        """Fit the genes in the mask `wanted`, which need have no count in these cells.
+
+        `log_grid` holds the evenly spaced logarithms of the variances to consider.
+        """
         totals = counts.margins.gene_totals
         log_all_counts = float(special.logsumexp(depths.log_depth))
 
         def fit_block(block: GeneBlock) -> tuple[np.ndarray, np.ndarray]:
-            points, _ = depths.points(block)
+            points, genes = depths.points(block), block.genes
             rules = np.zeros((block.n_genes, MAX_NODES, 4))
-            fit_genes(*points, totals[block.genes], log_all_counts, log_grid, best_only, rules)
+            fit_genes(
+                *points, totals[genes], wanted[genes], log_all_counts, log_grid, best_only, rules
+            )
             used = rules[:, :, 0] > 0
             return used.sum(axis=1), rules[used]
 
@@ -63,20 +74,30 @@ class Posterior:
         by_gene = self.mean[genes], self.mean_error[genes], self.variance[genes]
         return Posterior(*by_gene, indptr, self.rules[rows])
 
-    def at(self, points: Points, genes: slice, *, errors: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Each point's log fold change and, if `errors`, the variance of that."""
-        delta, noise = np.zeros((2, len(points.counts)))
-        rules = self.indptr[genes.start : genes.stop + 1], self.rules
-        _average(points.indptr, points.log_depth, points.counts, *rules, errors, delta, noise)
-        return delta, noise
+    def log_quotient(self, genes: np.ndarray, log_depth: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The posterior mean for each gene, depth and count of three equally long arrays."""
+        return self.mean[genes] + self.change(genes, log_depth, y)
+
+    def error_bar(self, genes: np.ndarray, log_depth: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The standard deviation of `log_quotient`."""
+        return np.sqrt(self.mean_error[genes] ** 2 + self.noise(genes, log_depth, y))
+
+    def change(self, genes: np.ndarray, log_depth: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The log fold change from the gene's mean."""
+        return self._moments(genes, log_depth, y, errors=False)[0]
+
+    def noise(self, genes: np.ndarray, log_depth: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The variance of `change`."""
+        return self._moments(genes, log_depth, y, errors=True)[1]
 
     def signal_to_noise(self, counts: Counts, depths: Depths) -> np.ndarray:
         """The variance of each gene's log fold changes, over their mean squared error bar."""
         n_cells = counts.n_cells
 
         def ratios(block: GeneBlock) -> np.ndarray:
-            points, _ = depths.points(block)
-            delta, noise = self.at(points, block.genes, errors=True)
+            points = depths.points(block)
+            genes = np.arange(block.genes.start, block.genes.stop).repeat(np.diff(points.indptr))
+            delta, noise = self._moments(genes, points.log_depth, points.counts, errors=True)
             terms = points.weight * np.array([delta, delta**2, noise])
             mean, square, noise = np.add.reduceat(terms, points.indptr[:-1], axis=1) / n_cells
             signal = (square - mean**2).clip(0) * n_cells / max(n_cells - 1, 1)
@@ -84,28 +105,20 @@ class Posterior:
 
         return np.concatenate(list(map_genes(counts, ratios, "Weighing genes")))
 
-    def matrix(
-        self, counts: Counts, depths: Depths, *, errors: bool
-    ) -> tuple[np.ndarray, sparse.csr_matrix]:
-        """Log quotients, or their error bars: zeros' values at the nodes, and what counts add."""
-
-        def parts(block: GeneBlock) -> tuple[np.ndarray, sparse.csc_matrix]:
-            points, places = depths.points(block)
-            delta, noise = self.at(points, block.genes, errors=errors)
-            of_gene = (self.mean_error if errors else self.mean)[block.genes]
-            of_gene = np.repeat(of_gene, np.diff(points.indptr))
-            values = np.sqrt(of_gene**2 + noise) if errors else of_gene + delta
-            excess = depths.excess(block, points, places, values).astype(np.float32)
-            arrays, shape = (excess, block.cells, block.indptr), (counts.n_cells, block.n_genes)
-            return depths.at_zero(points, values), sparse.csc_matrix(arrays, shape)
-
-        profiles, columns = zip(*map_genes(counts, parts, "Estimating expression"), strict=True)
-        return np.concatenate(profiles), sparse.hstack(columns, format="csc").tocsr()
+    def _moments(
+        self, genes: np.ndarray, log_depth: np.ndarray, y: np.ndarray, *, errors: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`change` and, if `errors`, `noise`. Each run of one gene is vectorised."""
+        delta, noise = np.zeros((2, len(y)))
+        runs = np.flatnonzero(np.diff(genes, prepend=-1, append=-1))
+        _average(runs, genes, log_depth, y, self.indptr, self.rules, errors, delta, noise)
+        return delta, noise
 
 
 @fast_kernel
 def _average(
-    indptr: np.ndarray,
+    runs: np.ndarray,
+    genes: np.ndarray,
     log_depth: np.ndarray,
     count: np.ndarray,
     rule_starts: np.ndarray,
@@ -115,16 +128,11 @@ def _average(
     noise: np.ndarray,
 ) -> None:
     modes, stiffness = np.empty(len(count)), np.empty(len(count))
-    for gene in range(len(indptr) - 1):
-        own = slice(indptr[gene], indptr[gene + 1])
+    for run in range(len(runs) - 1):
+        gene, own = genes[runs[run]], slice(runs[run], runs[run + 1])
         depth, y, mean, spread = log_depth[own], count[own], delta[own], noise[own]
         for row in range(rule_starts[gene], rule_starts[gene + 1]):
-            probability, v, z, curvature = (
-                rules[row, 0],
-                rules[row, 1],
-                rules[row, 2],
-                rules[row, 3],
-            )
+            probability, v, z, curvature = rules[row]
             for point in range(len(y)):
                 stiffness[point], log_w = omega_of(depth[point] + z + v * y[point])
                 modes[point] = log_w - depth[point] - z
