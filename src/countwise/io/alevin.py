@@ -7,11 +7,11 @@ from anndata import AnnData
 from scipy import sparse
 
 from countwise.errors import InputError
+from countwise.io.assembly import assemble, narrowed, refuse_genome
 from countwise.io.matrix_market import pattern_notes, read_header, read_matrix
 from countwise.io.name_files import check_length, first_present, read_features, read_names
+from countwise.io.named_matrix import read_named
 from countwise.io.notes import noted
-from countwise.io.tenx import assemble, narrowed, refuse_genome
-from countwise.io.tenx_mtx import read_named
 
 _NAME = re.compile(r"(?P<stem>.*quants_mat)\.mtx(\.gz)?")
 # In USA mode, each of these has a block of columns with one for every gene.
@@ -34,7 +34,7 @@ def read(file: Path, genome: str | None) -> AnnData:
     with_states = [f"{gene}{suffix}" for suffix in ("", "-U", "-A") for gene in genes]
     # Early versions list each gene once, and later ones once for each state.
     if rest or len(genes) != n_genes or names not in (genes, with_states):
-        return read_named(file, barcode_file, gene_file, features, True)
+        return read_named(file, barcode_file, gene_file, features, cells_in_rows=True)
 
     barcodes = read_names(barcode_file)
     check_length(barcode_file, len(barcodes), file, header.shape[0], "row")

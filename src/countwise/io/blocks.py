@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
+from countwise.io.assembly import narrowed
 from countwise.io.limits import require_room
-from countwise.io.tenx import narrowed
 
 # Joining the blocks and turning the result each take one more copy.
 _COPIES = 2

@@ -9,7 +9,7 @@ import anndata
 import h5py
 from scipy import sparse
 
-from countwise.errors import InputError
+from countwise.io.assembly import refuse_genome
 from countwise.io.damage import check_compressed, reading
 
 
@@ -38,8 +38,7 @@ def open_root(file: Path) -> Any:
 
 def read(file: Path, genome: str | None) -> anndata.AnnData:
     """Read everything in the file, unchanged."""
-    if genome is not None:
-        raise InputError(f"A genome can be chosen only in 10x output, not in {file}. Leave it out.")
+    refuse_genome(file, genome)
     # anndata's error for an element that it cannot decode is private and derives from Exception.
     with reading(file, failures=(Exception,)), warnings.catch_warnings():
         # An old layout reads correctly, and its age is nothing that the user needs to act on.

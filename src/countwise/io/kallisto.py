@@ -4,9 +4,9 @@ from pathlib import Path
 
 from anndata import AnnData
 
+from countwise.io.assembly import refuse_genome
 from countwise.io.name_files import check_length, first_present, read_features, read_names
-from countwise.io.tenx import refuse_genome
-from countwise.io.tenx_mtx import MATRIX_NAME, read_named
+from countwise.io.named_matrix import MATRIX_NAME, read_named
 
 
 def recognises(file: Path) -> bool:
@@ -25,7 +25,7 @@ def read(file: Path, genome: str | None) -> AnnData:
         symbols = read_names(symbol_file)
         check_length(symbol_file, len(symbols), gene_file, len(features), "gene")
         features["symbol"] = symbols
-    return read_named(file, barcode_file, gene_file, features, True)
+    return read_named(file, barcode_file, gene_file, features, cells_in_rows=True)
 
 
 def _name_files(file: Path) -> tuple[Path, Path, Path | None] | None:

@@ -10,12 +10,12 @@ from scipy import sparse
 
 from countwise.core.parallel import pieces
 from countwise.errors import some
+from countwise.io.assembly import assemble, refuse_genome
 from countwise.io.blocks import stacked
 from countwise.io.damage import reading
 from countwise.io.hdf5_checks import check_hdf5
 from countwise.io.limits import require_room
 from countwise.io.notes import noted
-from countwise.io.tenx import assemble, refuse_genome
 
 # The format fixes no names, so these are the habits of its writers, in lower case.
 _CELL_NAMES = ("cellid", "obs_names", "cell_id", "cell_names", "barcode", "barcodes", "colnames")

@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from countwise.errors import InputError, plural
+from countwise.io.assembly import GENE_TYPE, feature_kinds
 from countwise.io.damage import reading
 from countwise.io.limits import require_room
-from countwise.io.tenx import GENE_TYPE, feature_kinds
 from countwise.io.text import batches, filled_lines
 
 _BYTES_PER_CHARACTER = 10
@@ -23,6 +23,33 @@ def first_present(folder: Path, names: list[str]) -> Path | None:
 def read_names(file: Path) -> list[str]:
     """The first field of each line."""
     return _table(file)[0].to_list()
+
+
+def read_features(file: Path) -> pd.DataFrame:
+    """`gene_ids`, `symbol` and, from a third column, `feature_types` or `gene_biotype`."""
+    table = _table(file)
+    if table.shape[1] == 1:
+        if len(table) and table[0].str.contains(r"[,;| ]").all():
+            raise InputError(
+                f"The fields of {file} are not separated by tabs: its first line is "
+                f"{table.iloc[0, 0]!r}. Save it again with tabs between ID, symbol and type."
+            )
+        table[1] = table[0]
+    if (table.drop(columns=2, errors="ignore") == GENE_TYPE).any(axis=None):
+        raise InputError(
+            f"{file} has feature types outside its third column. "
+            "Order its columns as Cell Ranger does: ID, symbol, type."
+        )
+    features = pd.DataFrame({"gene_ids": table[0], "symbol": table[1]})
+    if 2 in table and (table[2] != "").any():
+        kinds = table[2].mask(table[2].str.fullmatch(r"(?i)gene\W+expression"), GENE_TYPE)
+        if feature_kinds(kinds) == "feature_types" and (kinds == "").any():
+            raise InputError(
+                f"{file} gives some features a type, but not {table[0][kinds == ''].iloc[0]!r}. "
+                "Fill in its third column, and check that the file is whole."
+            )
+        features[feature_kinds(kinds)] = kinds
+    return features
 
 
 def check_length(names: Path, found: int, matrix: Path, needed: int, axis: str) -> None:
@@ -52,10 +79,12 @@ def _table(file: Path) -> pd.DataFrame:
     table = table.apply(lambda column: column.str.strip())
     # Spreadsheets leave empty columns.
     while table.shape[1] > 1 and (table[0] == "").all():
-        table = table.drop(columns=0).rename(columns=lambda column: column - 1)
-    if _has_row_numbers(table):
-        table = table.drop(columns=0).rename(columns=lambda column: column - 1)
-    return table
+        table = _without_first_column(table)
+    return _without_first_column(table) if _has_row_numbers(table) else table
+
+
+def _without_first_column(table: pd.DataFrame) -> pd.DataFrame:
+    return table.drop(columns=0).rename(columns=lambda column: column - 1)
 
 
 def _has_row_numbers(table: pd.DataFrame) -> bool:
@@ -66,30 +95,3 @@ def _has_row_numbers(table: pd.DataFrame) -> bool:
         return False  # The types are in their place, so the numbers are the IDs.
     first = table[0].to_list()
     return any(first == [str(start + row) for row in range(len(first))] for start in (0, 1))
-
-
-def read_features(file: Path) -> pd.DataFrame:
-    """`gene_ids`, `symbol` and, from a third column, `feature_types` or `gene_biotype`."""
-    table = _table(file)
-    if table.shape[1] == 1:
-        if len(table) and table[0].str.contains(r"[,;| ]").all():
-            raise InputError(
-                f"The fields of {file} are not separated by tabs: its first line is "
-                f"{table.iloc[0, 0]!r}. Save it again with tabs between ID, symbol and type."
-            )
-        table[1] = table[0]
-    if (table.drop(columns=2, errors="ignore") == GENE_TYPE).any(axis=None):
-        raise InputError(
-            f"{file} has feature types outside its third column. "
-            "Order its columns as Cell Ranger does: ID, symbol, type."
-        )
-    features = pd.DataFrame({"gene_ids": table[0], "symbol": table[1]})
-    if 2 in table and (table[2] != "").any():
-        kinds = table[2].mask(table[2].str.fullmatch(r"(?i)gene\W+expression"), GENE_TYPE)
-        if feature_kinds(kinds) == "feature_types" and (kinds == "").any():
-            raise InputError(
-                f"{file} gives some features a type, but not {table[0][kinds == ''].iloc[0]!r}. "
-                "Fill in its third column, and check that the file is whole."
-            )
-        features[feature_kinds(kinds)] = kinds
-    return features

@@ -2,16 +2,20 @@
 
 import csv
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
 
 from countwise.errors import InputError, some
 from countwise.io.damage import reading
-from countwise.io.text import filled_lines
+from countwise.io.text import Line, filled_lines
 
 _SEPARATORS = "\t,;|"
 _LINES_ABOVE_HEADER = 30
+
+_Row = tuple[int, list[str]]
+"""A line's number and its fields."""
 
 
 def read_sheet(file: Path, key: re.Pattern[str], wanted: str) -> pd.DataFrame:
@@ -29,33 +33,28 @@ def read_sheet(file: Path, key: re.Pattern[str], wanted: str) -> pd.DataFrame:
     raise InputError(f"{file} has no header line with a column named {wanted}.")
 
 
-def _readings(file: Path) -> list[list[tuple[int, list[str]]]]:
-    """The numbered rows under each separator that the file may have, the most telling first."""
+def _readings(file: Path) -> list[list[_Row]]:
+    """The rows under each separator that the file may have, the most telling first."""
     if file.suffix.lower() == ".xlsx":
         with reading(file, failures=(Exception,)):
             sheet = pd.read_excel(file, header=None, dtype=str, na_filter=False)
-        return [
-            [
-                (line + 1, [field.strip() for field in row])
-                for line, row in enumerate(sheet.to_numpy())
-            ]
-        ]
+        return [[_row(number, fields) for number, fields in enumerate(sheet.to_numpy(), 1)]]
     lines = list(filled_lines(file))
-    readings = []
-    for separator in _SEPARATORS:
-        reader = csv.reader(
-            (f"{line.text}\n" for line in lines), delimiter=separator, skipinitialspace=True
-        )
-        readings.append(
-            [
-                (lines[reader.line_num - 1].number, [field.strip() for field in row])
-                for row in reader
-            ]
-        )
+    readings = [_split(lines, separator) for separator in _SEPARATORS]
     return sorted(readings, key=lambda rows: -sum(len(row) > 1 for _, row in rows))
 
 
-def _table(file: Path, header: list[str], rows: list[tuple[int, list[str]]]) -> pd.DataFrame:
+def _split(lines: list[Line], separator: str) -> list[_Row]:
+    texts = (f"{line.text}\n" for line in lines)
+    reader = csv.reader(texts, delimiter=separator, skipinitialspace=True)
+    return [_row(lines[reader.line_num - 1].number, fields) for fields in reader]
+
+
+def _row(number: int, fields: Iterable[str]) -> _Row:
+    return number, [field.strip() for field in fields]
+
+
+def _table(file: Path, header: list[str], rows: list[_Row]) -> pd.DataFrame:
     named = [name for name in header if name]
     if repeated := [name for name in dict.fromkeys(named) if named.count(name) > 1]:
         raise InputError(f"{file} has more than one column named {some(repeated)}.")

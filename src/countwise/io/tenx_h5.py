@@ -11,11 +11,11 @@ from anndata import AnnData
 from scipy import sparse
 
 from countwise.errors import InputError, plural, some
+from countwise.io.assembly import assemble
 from countwise.io.damage import check_compressed, reading
 from countwise.io.hdf5_checks import check_hdf5
 from countwise.io.limits import check_shape
 from countwise.io.notes import noted
-from countwise.io.tenx import assemble
 
 _V2_COLUMNS = {"gene_ids": "genes", "symbol": "gene_names"}
 _V3_COLUMNS = {
