@@ -84,7 +84,7 @@ def test_linear_walk_has_straight_branches():
 
 
 def test_muscat_fold_changes(reference):
-    adata = sim.muscat_like(4000, 200, reference=reference, cluster_key="label")
+    adata = sim.muscat_like(4000, 200, reference=reference, groupby="label")
     changes = adata.varm["log2_fold_change"]
     sizes = np.abs(changes).sum(axis=0) / np.count_nonzero(changes, axis=0)
     np.testing.assert_allclose(sizes, [2, 1, 0.2, 0.1], rtol=0.25)
@@ -96,7 +96,7 @@ def test_muscat_fold_changes(reference):
 def test_scdesign2_keeps_marginals_and_correlation(reference):
     one = reference[reference.obs["label"] == "type 1"].copy()
     real = one.X.toarray()
-    made = sim.scdesign2_like(3000, reference=one, cluster_key="label").X.toarray()
+    made = sim.scdesign2_like(3000, reference=one, groupby="label").X.toarray()
     top = np.argsort(-real.mean(axis=0))[:30]
     real, made = real[:, top], made[:, top]
     np.testing.assert_allclose(made.mean(axis=0), real.mean(axis=0), rtol=0.05)
@@ -135,15 +135,28 @@ def test_dyngen_forks_twice(reference):
         ("null", {"overdispersion": -1}),
         ("random_walk", {"n_cells": 1}),
         ("linear_walk", {"branch_length": 0}),
-        ("muscat_like", {"sample_key": "donor"}),
-        ("muscat_like", {"cluster_key": "label", "min_cells": 5000}),
-        ("scdesign2_like", {"cluster_key": "missing"}),
+        ("muscat_like", {"sample": "donor"}),
+        ("muscat_like", {"groupby": "label", "min_cells": 5000}),
+        ("scdesign2_like", {"groupby": "missing"}),
         ("dyngen_like", {"n_genes": 20}),
     ],
 )
 def test_bad_options(name, options, reference):
     with pytest.raises(InputError, match=list(options)[-1]):
         sim.SIMULATORS[name](reference=reference, **options)
+
+
+@pytest.mark.parametrize("name", ["cell_types", "atlas"])
+@pytest.mark.parametrize("options", [{"n_cells": 50.5}, {"n_types": "two"}, {"depth": -1}])
+def test_bad_options_of_the_simulators_without_a_reference(name, options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        sim.SIMULATORS[name](**options)
+
+
+@pytest.mark.parametrize("name", ["random_walk", "linear_walk"])
+def test_a_walk_too_large_for_memory_is_refused(name):
+    with cw.memory("1M"), pytest.raises(InputError, match="truth would take"):
+        sim.SIMULATORS[name](100, 100)
 
 
 def test_command(tmp_path):

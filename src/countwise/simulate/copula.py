@@ -14,7 +14,7 @@ from countwise.core.parallel import serial_blas
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError
 from countwise.simulate import drawing
-from countwise.simulate.drawing import Generator, size
+from countwise.simulate.drawing import Generator
 from countwise.simulate.reference import clusters_of, likeliest_overdispersion, read_reference, sums
 
 _COPULA_DETECTION, _MOST_CELLS_IF_ABSENT, _EDGE, _ABSENT_MEAN = 0.2, 2, 1e-5, 1e-8
@@ -36,7 +36,7 @@ def scdesign2_like(
     n_genes: int | None = None,
     *,
     reference: AnnData | None = None,
-    cluster_key: str | None = None,
+    groupby: str | None = None,
     min_cells: int = 20,
     rng: Rng = 0,
 ) -> AnnData:
@@ -48,7 +48,7 @@ def scdesign2_like(
         By default the reference's clustered cells and expressed genes, or 2,838 and 16,000.
     reference
         Counts, each of whose clusters is fitted alone. The clusters keep their proportions.
-    cluster_key
+    groupby
         A column of the reference's `obs`. By default the reference is clustered.
     min_cells
         Smaller clusters of the reference are left out.
@@ -63,24 +63,22 @@ def scdesign2_like(
     whole("min_cells", min_cells, _MOST_CELLS_IF_ABSENT + 1)
     generator = np.random.default_rng(seed_of(rng))
     if reference is None:
-        if cluster_key is not None:
-            raise InputError("cluster_key names a column of a reference: give one.")
-        n_cells, gene_names = size("n_cells", n_cells, 2838), None
-        shares = drawing.lognormal_shares(generator, size("n_genes", n_genes, 16_000), 1.5)
-        names = [f"cluster {number + 1}" for number in range(_BUILT_IN_CLUSTERS)]
+        if groupby is not None:
+            raise InputError("groupby names a column of a reference: give one.")
+        n_cells, gene_names = drawing.size("n_cells", n_cells, 2838), None
+        shares = drawing.lognormal_shares(generator, drawing.size("n_genes", n_genes, 16_000), 1.5)
+        names = drawing.counted("cluster ", _BUILT_IN_CLUSTERS)
         weights = 1 / np.arange(4, len(names) + 4)
         models = (_built_in(generator, shares) for _ in names)
     else:
         data = read_reference(reference)
-        labels = clusters_of(generator, reference, data, cluster_key)
+        labels = clusters_of(generator, reference, data, groupby)
         names = [name for name, cells in labels.value_counts().items() if cells >= min_cells]
         if not names:
             raise InputError(f"No cluster of the reference has {min_cells} cells. Lower min_cells.")
         weights = labels.value_counts().loc[names].to_numpy()
-        n_cells, n_genes = (
-            size("n_cells", n_cells, weights.sum()),
-            size("n_genes", n_genes, len(data.genes)),
-        )
+        n_cells = drawing.size("n_cells", n_cells, weights.sum())
+        n_genes = drawing.size("n_genes", n_genes, len(data.genes))
         genes = np.sort(drawing.pick(generator, len(data.genes), n_genes))
         gene_names = data.genes[genes]
         models = (_fit(generator, data.counts[labels == name][:, genes], name) for name in names)

@@ -5,10 +5,11 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from countwise.core.options import positive, whole, within
 from countwise.core.parallel import pieces
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError
-from countwise.simulate.drawing import coordinates
+from countwise.simulate.drawing import assemble, coordinates, counted, uneven_types
 
 _MITO_GENES = ["MT-ND1", "MT-CO1", "MT-CO2", "MT-ATP6", "MT-CYB"]
 _MITO_SHARE, _DAMAGED_MITO_SHARE, _DAMAGED_DEPTH = 0.03, 0.35, 0.25
@@ -49,15 +50,16 @@ def cell_types(
     >>> cell_types(100, 50, n_types=2).obs["label"].cat.categories.tolist()
     ['type 1', 'type 2']
     """
-    n_nuclear = n_genes - len(_MITO_GENES)
-    if not 1 <= n_types <= min(n_cells, n_nuclear):
+    positive("depth", depth)
+    within("damaged", damaged, 0, 1)
+    n_nuclear = whole("n_genes", n_genes) - len(_MITO_GENES)
+    if whole("n_types", n_types) > min(whole("n_cells", n_cells), n_nuclear):
         raise InputError(
             f"{n_types} cell types need at least as many cells, and five more genes than that."
         )
     generator = np.random.default_rng(seed_of(rng))
-    names = [f"type {number + 1}" for number in range(n_types)]
-    abundance = 1 / np.arange(2, n_types + 2)
-    types = generator.choice(n_types, n_cells, p=abundance / abundance.sum())
+    label = uneven_types(generator, n_types, n_cells)
+    types = label.codes
     is_damaged = generator.random(n_cells) < damaged
 
     per_type = min(max(3, round(_MARKER_SHARE * n_nuclear)), n_nuclear // n_types)
@@ -78,15 +80,8 @@ def cell_types(
         rates = generator.gamma(1 / _OVERDISPERSION, _OVERDISPERSION * totals[cells, None] * shares)
         return sparse.csr_matrix(generator.poisson(rates).astype(np.int32))
 
-    return AnnData(
-        sparse.vstack([draw(cells) for cells in pieces(n_cells, _CELLS_AT_ONCE)], format="csr"),
-        obs=pd.DataFrame(
-            {"label": pd.Categorical.from_codes(types, names), "damaged": is_damaged},
-            index=[f"cell{number + 1}" for number in range(n_cells)],
-        ),
-        var=pd.DataFrame(
-            {"marker_of": pd.Categorical.from_codes(marker_of, names)},
-            index=[f"GENE{number + 1}" for number in range(n_nuclear)] + _MITO_GENES,
-        ),
-        obsm={"truth": coordinates(np.log10(profiles))[types]},
-    )
+    counts = sparse.vstack([draw(cells) for cells in pieces(n_cells, _CELLS_AT_ONCE)], format="csr")
+    truth, genes = coordinates(np.log10(profiles))[types], counted("GENE", n_nuclear) + _MITO_GENES
+    adata = assemble(counts, truth, genes, label=label, damaged=is_damaged)
+    adata.var["marker_of"] = pd.Categorical.from_codes(marker_of, label.categories)
+    return adata

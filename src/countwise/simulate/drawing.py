@@ -1,6 +1,6 @@
 """Draws that simulators share, and the AnnData that they return."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -68,19 +68,35 @@ def coordinates(profiles: np.ndarray) -> np.ndarray:
     return np.asarray(triangle, np.float32).T
 
 
+def counted(prefix: str, count: int) -> list[str]:
+    """Names that count from 1.
+
+    >>> counted("cell", 2)
+    ['cell1', 'cell2']
+    """
+    return [f"{prefix}{number + 1}" for number in range(count)]
+
+
 def numbered(word: str, codes: np.ndarray) -> pd.Categorical:
-    names = [f"{word} {number + 1}" for number in range(codes.max() + 1)]
+    names = counted(f"{word} ", codes.max() + 1)
     return pd.Categorical.from_codes(codes, names).remove_unused_categories()
 
 
+def uneven_types(generator: Generator, n_types: int, n_cells: int) -> pd.Categorical:
+    """A type for each cell, the first being the commonest."""
+    abundance = 1 / np.arange(2, n_types + 2)
+    codes = generator.choice(n_types, n_cells, p=abundance / abundance.sum())
+    return pd.Categorical.from_codes(codes, counted("type ", n_types))
+
+
 def assemble(
-    counts: sparse.csr_matrix, truth: np.ndarray, genes: pd.Index | None, **obs: Any
+    counts: sparse.csr_matrix, truth: np.ndarray, genes: Iterable[str] | None, **obs: Any
 ) -> AnnData:
     n_cells, n_genes = counts.shape
-    names = [f"GENE{number + 1}" for number in range(n_genes)] if genes is None else list(genes)
+    names = counted("GENE", n_genes) if genes is None else list(genes)
     return AnnData(
         counts,
-        obs=pd.DataFrame(obs, index=[f"cell{number + 1}" for number in range(n_cells)]),
+        obs=pd.DataFrame(obs, index=counted("cell", n_cells)),
         var=pd.DataFrame(index=make_index_unique(pd.Index(names))),
         obsm={"truth": np.ascontiguousarray(truth, np.float32)},
     )

@@ -13,18 +13,20 @@ from countwise.core.parallel import ordered_map, pieces
 from countwise.core.progress import tracked
 from countwise.core.random import Rng, random_bits, seed_of
 from countwise.core.streamed import SPARSE_ROWS, Streamed
+from countwise.simulate.drawing import counted, uneven_types
 
+_N_CELLS, _N_GENES, _N_TYPES, _DEPTH = 10_000, 15_000, 30, 1900
 _TYPES_PER_LINEAGE, _PROGRAMMES, _ACTIVE_PROGRAMMES = 5, 40, 4
 # A profile is a table of this many molecules, so that a draw is one look-up.
 _SLOT_BITS = 17
 
 
 def atlas(
-    n_cells: int = 10_000,
-    n_genes: int = 15_000,
+    n_cells: int = _N_CELLS,
+    n_genes: int = _N_GENES,
     *,
-    n_types: int = 30,
-    depth: float = 1900,
+    n_types: int = _N_TYPES,
+    depth: float = _DEPTH,
     rng: Rng = 0,
 ) -> AnnData:
     """Simulate cell types in lineages, with graded programmes within them.
@@ -56,11 +58,11 @@ def atlas(
 
 
 def streamed_atlas(
-    n_cells: int = 10_000,
-    n_genes: int = 15_000,
+    n_cells: int = _N_CELLS,
+    n_genes: int = _N_GENES,
     *,
-    n_types: int = 30,
-    depth: float = 1900,
+    n_types: int = _N_TYPES,
+    depth: float = _DEPTH,
     rng: Rng = 0,
 ) -> tuple[AnnData, Streamed]:
     """The annotations of `atlas`, and its counts still to be drawn."""
@@ -69,13 +71,12 @@ def streamed_atlas(
     positive("depth", depth)
     generator = np.random.default_rng(seed := seed_of(rng))
     tables = _molecule_tables(n_genes, n_types, generator)
-    abundance = 1 / np.arange(2, n_types + 2)
-    types = generator.choice(n_types, n_cells, p=abundance / abundance.sum())
+    label = uneven_types(generator, n_types, n_cells)
     programmes = n_types + generator.integers(_PROGRAMMES, size=(n_types, _ACTIVE_PROGRAMMES))
     depths = depth * generator.lognormal(0, 0.2, n_types)
 
     def draw(cells: slice) -> sparse.csr_matrix:
-        local, own = np.random.default_rng([seed, cells.start]), types[cells]
+        local, own = np.random.default_rng([seed, cells.start]), label.codes[cells].astype(np.int64)
         shares = local.dirichlet([12] + [0.7] * _ACTIVE_PROGRAMMES, len(own))
         totals = 1 + local.poisson(depths[own] * local.lognormal(0, 0.35, len(own)))
         molecules, indptr = local.multinomial(totals, shares), np.zeros(len(own) + 1, np.int32)
@@ -89,11 +90,8 @@ def streamed_atlas(
         bounds = pieces(n_cells, SPARSE_ROWS)
         return tracked(ordered_map(draw, bounds), "Simulating", len(bounds))
 
-    labels = pd.Categorical.from_codes(types, [f"type {n + 1}" for n in range(n_types)])
-    adata = AnnData(
-        obs=pd.DataFrame({"label": labels}, [f"cell{n + 1}" for n in range(n_cells)]),
-        var=pd.DataFrame(index=[f"GENE{n + 1}" for n in range(n_genes)]),
-    )
+    obs = pd.DataFrame({"label": label}, counted("cell", n_cells))
+    adata = AnnData(obs=obs, var=pd.DataFrame(index=counted("GENE", n_genes)))
     n_bytes = int(8 * n_cells * min(depth, n_genes))
     return adata, Streamed((n_cells, n_genes), np.int32, True, n_bytes, blocks)
 

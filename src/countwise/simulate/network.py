@@ -1,4 +1,4 @@
-"""Gene regulatory networks and their kinetics, in the manner of dyngen (Cannoodt et al. 2021)."""
+"""Gene regulatory networks and their rates, in the manner of dyngen (Cannoodt et al. 2021)."""
 
 from typing import NamedTuple
 

@@ -37,8 +37,8 @@ def muscat_like(
     n_genes: int | None = None,
     *,
     reference: AnnData | None = None,
-    cluster_key: str | None = None,
-    sample_key: str | None = None,
+    groupby: str | None = None,
+    sample: str | None = None,
     min_cells: int = 100,
     changed: float = 0.3,
     log2_fold_change: float = 2.0,
@@ -52,7 +52,7 @@ def muscat_like(
         By default 5,000 and 1,000.
     reference
         Counts, of one condition, that supply means, overdispersions and totals.
-    cluster_key, sample_key
+    groupby, sample
         Columns of the reference's `obs`. By default it is clustered, and is one sample.
     min_cells
         The cells that the reference must have of each cluster in each sample that is used.
@@ -69,26 +69,24 @@ def muscat_like(
     coordinates of the groups' log10 means in `obsm["truth"]`; and each cluster's change from A to
     B in `varm["log2_fold_change"]`.
     """
-    n_cells, n_genes = (
-        drawing.size("n_cells", n_cells, 5000),
-        drawing.size("n_genes", n_genes, 1000),
-    )
+    n_cells = drawing.size("n_cells", n_cells, 5000)
+    n_genes = drawing.size("n_genes", n_genes, 1000)
     whole("min_cells", min_cells)
     within("changed", changed, 0, 1)
     within("log2_fold_change", log2_fold_change, 0, 3)
     generator = np.random.default_rng(seed_of(rng))
     if reference is not None:
-        model = _fit(generator, reference, n_genes, cluster_key, sample_key, min_cells)
-    elif cluster_key is None and sample_key is None:
+        model = _fit(generator, reference, n_genes, groupby, sample, min_cells)
+    elif groupby is None and sample is None:
         model = _built_in(generator, n_genes)
     else:
-        raise InputError("cluster_key and sample_key name columns of a reference: give one.")
+        raise InputError("groupby and sample name columns of a reference: give one.")
 
     per_condition = max(1, len(model.sample_effects) // 2)
     cluster, condition = generator.integers(0, [[_N_CLUSTERS], [2]], (2, n_cells))
-    sample = condition * per_condition + generator.integers(per_condition, size=n_cells)
+    sample_of = condition * per_condition + generator.integers(per_condition, size=n_cells)
     like_cluster = pick(generator, len(model.shares), _N_CLUSTERS)[cluster]
-    like_sample = pick(generator, len(model.sample_effects), 2 * per_condition)[sample]
+    like_sample = pick(generator, len(model.sample_effects), 2 * per_condition)[sample_of]
     pools = [model.totals[k][s] for k, s in zip(like_cluster, like_sample, strict=True)]
     totals = np.array([pool[generator.integers(len(pool))] for pool in pools])
 
@@ -120,7 +118,7 @@ def muscat_like(
         ),
         cluster=numbered("cluster", cluster),
         condition=pd.Categorical.from_codes(condition, ["A", "B"]),
-        sample=numbered("sample", sample),
+        sample=numbered("sample", sample_of),
     )
     adata.varm["log2_fold_change"] = changes.T.copy()
     return adata
@@ -142,15 +140,15 @@ def _fit(
     generator: Generator,
     adata: AnnData,
     n_genes: int,
-    cluster_key: str | None,
-    sample_key: str | None,
+    groupby: str | None,
+    sample_column: str | None,
     min_cells: int,
 ) -> _Model:
     reference = read_reference(adata)
-    cluster = clusters_of(generator, adata, reference, cluster_key).codes.astype(np.int64)
+    cluster = clusters_of(generator, adata, reference, groupby).codes.astype(np.int64)
     sample = np.zeros_like(cluster)
-    if sample_key is not None:
-        sample[:] = labels_of(adata, sample_key, "sample_key").codes[reference.cells]
+    if sample_column is not None:
+        sample[:] = labels_of(adata, sample_column, "sample").codes[reference.cells]
     expressed = np.flatnonzero(sums(reference.counts > 1, 0) >= _LEAST_CELLS_ABOVE_ONE)
     counts = reference.counts[:, expressed]
     usable = (np.diff(counts.indptr) >= _LEAST_DETECTED) & (cluster >= 0) & (sample >= 0)

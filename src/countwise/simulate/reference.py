@@ -39,11 +39,8 @@ def read_reference(adata: AnnData) -> Reference:
     genes = np.flatnonzero(counts.margins.gene_totals)
     if min(len(cells), len(genes)) < 2:
         raise InputError("The reference needs at least two cells and two genes with counts.")
-    block = counts.read(slice(0, counts.n_cells))
-    matrix = sparse.csr_matrix(
-        (block.data.astype(np.int64), block.indices.astype(np.int64), block.indptr), counts.shape
-    )
-    return Reference(matrix[cells][:, genes], adata.var_names[features[genes]], cells)
+    matrix = counts.select(cells=cells, genes=genes).to_csr().astype(np.int64)
+    return Reference(matrix, adata.var_names[features[genes]], cells)
 
 
 def sums(counts: sparse.csr_matrix, axis: int) -> np.ndarray:
@@ -55,12 +52,9 @@ def margins(
 ) -> Margins:
     """The margins of a reference, or some like those of the human pancreas."""
     if adata is None:
-        depths = generator.lognormal(
-            np.log(_PANCREAS_DEPTH),
-            _PANCREAS_DEPTH_SPREAD,
-            size("n_cells", n_cells, _PANCREAS_CELLS),
-        )
+        n_cells = size("n_cells", n_cells, _PANCREAS_CELLS)
         n_genes = size("n_genes", n_genes, _PANCREAS_GENES)
+        depths = generator.lognormal(np.log(_PANCREAS_DEPTH), _PANCREAS_DEPTH_SPREAD, n_cells)
         return Margins(depths, lognormal_shares(generator, n_genes, _PANCREAS_GENE_SPREAD), None)
     counts, names, _ = read_reference(adata)
     cells = pick(generator, counts.shape[0], size("n_cells", n_cells, counts.shape[0]))
@@ -70,11 +64,11 @@ def margins(
 
 
 def clusters_of(
-    generator: Generator, adata: AnnData, reference: Reference, key: str | None
+    generator: Generator, adata: AnnData, reference: Reference, groupby: str | None
 ) -> pd.Categorical:
-    """The labels in `obs[key]`, or else Leiden clusters of the shifted logarithm."""
-    if key is not None:
-        return labels_of(adata, key, "cluster_key")[reference.cells]
+    """The labels in `obs[groupby]`, or else Leiden clusters of the shifted logarithm."""
+    if groupby is not None:
+        return labels_of(adata, groupby, "groupby")[reference.cells]
     # Slow to import, and only references without labels need them.
     from countwise.api.embed import embed
     from countwise.api.graph import cluster
@@ -84,7 +78,7 @@ def clusters_of(
     embed(copy, "logp1", n_comps=min(30, min(copy.shape) - 1), rng=seed)
     neighbors(copy, n_neighbors=min(15, copy.n_obs - 1), rng=seed)
     cluster(copy, key_added="cluster", rng=seed)
-    return labels_of(copy, "cluster", "cluster_key")
+    return labels_of(copy, "cluster", "groupby")
 
 
 def likeliest_overdispersion(counts: sparse.csr_matrix, means: np.ndarray) -> np.ndarray:

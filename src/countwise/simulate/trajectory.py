@@ -1,7 +1,5 @@
 """Cells along the branching runs of a regulatory network."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -9,25 +7,16 @@ from scipy import sparse, special
 
 from countwise.core.parallel import serial_blas
 from countwise.core.random import Rng, seed_of
-from countwise.errors import InputError, warn
+from countwise.errors import InputError
 from countwise.simulate import drawing, network
 from countwise.simulate.drawing import Generator
-from countwise.simulate.network import SPLICING, Backbone, Rates, Regulation
+from countwise.simulate.kinetics import CENSUS, count_molecules, run_factors, runs_to_every_end
+from countwise.simulate.network import Backbone, Regulation
 from countwise.simulate.reference import read_reference, sums
 
-_RUNS, _JITTER, _ATTEMPTS = 32, 0.005, 6
-_STEP, _CENSUS = 0.25, 4.0
 _CENSUSES_PER_STRETCH, _LANDMARKS, _LEAST_TOTAL = 5, 1000, 10
 _LEVELS = (np.arange(2000) + 0.5) / 2000
 _BRANCHES = ["trunk", "end 1", "between forks", "end 2", "end 3"]
-
-
-class _Course(NamedTuple):
-    """Runs x censuses x factors, from the start of the burn-in. Protein is relative."""
-
-    unspliced: np.ndarray
-    spliced: np.ndarray
-    protein: np.ndarray
 
 
 def dyngen_like(
@@ -58,12 +47,12 @@ def dyngen_like(
     generator = np.random.default_rng(seed_of(rng))
     totals, proportions = _sequencing(reference)
     backbone = network.backbone(generator)
-    n_factors, start = len(backbone.genes), round(backbone.burn_in / _CENSUS)
+    n_factors, start = len(backbone.genes), round(backbone.burn_in / CENSUS)
     n_targets = (n_genes - n_factors) // 2
     rates = network.random_rates(generator, n_genes)
 
-    course = _runs_to_every_end(generator, backbone, rates[:, :n_factors])
-    ideal = _run_factors(None, backbone, rates[:, :n_factors]).spliced[:, start:]
+    course = runs_to_every_end(generator, backbone, rates[:, :n_factors])
+    ideal = run_factors(None, backbone, rates[:, :n_factors]).spliced[:, start:]
     states = course.spliced[:, start:].reshape(-1, n_factors)
     with serial_blas():
         weights, branch, time = _along_backbone(states, ideal, backbone)
@@ -71,7 +60,7 @@ def dyngen_like(
         truth = _scaling(generator, states[chosen])
     run, census = np.divmod(chosen, ideal.shape[1])
     regulation = Regulation(network.downstream(generator, n_factors, n_targets, n_genes))
-    molecules = _molecules(generator, regulation, rates, course, run, census + start)
+    molecules = count_molecules(generator, regulation, rates, course, run, census + start)
 
     adata = drawing.assemble(
         _sequence(generator, molecules, totals, proportions),
@@ -94,62 +83,8 @@ def _sequencing(reference: AnnData | None) -> tuple[np.ndarray, np.ndarray]:
     totals = sums(counts, 1)
     if totals.max() <= _LEAST_TOTAL:
         raise InputError(f"The reference needs cells with more than {_LEAST_TOTAL} counts.")
-    proportions = counts.data / np.repeat(totals, np.diff(counts.indptr))
-    return np.quantile(totals[totals > _LEAST_TOTAL], _LEVELS), np.quantile(
-        np.sort(proportions), _LEVELS
-    )
-
-
-def _jittered(generator: Generator, rates: np.ndarray) -> Rates:
-    return Rates(*rates[:, None] * generator.normal(1, _JITTER, (4, _RUNS, rates.shape[1])))
-
-
-def _run_factors(generator: Generator | None, backbone: Backbone, base: np.ndarray) -> _Course:
-    """Tau-leaping, or without a generator one noise-free run to each end."""
-    rates = Rates(*base[:, None]) if generator is None else _jittered(generator, base)
-    allowed = np.ones((len(backbone.ends) if generator is None else _RUNS, base.shape[1]))
-    if generator is None:
-        for row, losers in zip(allowed, backbone.losers, strict=True):
-            row[losers] = 0
-    regulation, half = Regulation(backbone.genes), rates.half_protein()
-    unspliced, spliced, protein = np.zeros((3, *allowed.shape))
-    records = []
-    for step in range(round((backbone.burn_in + backbone.duration) / _STEP)):
-        if step % round(_CENSUS / _STEP) == 0:
-            records.append([unspliced, spliced, protein / half])
-        made = rates.transcription * regulation(protein / half) * allowed
-        if step * _STEP < backbone.burn_in:
-            made *= backbone.early
-        events = _STEP * np.array(
-            [made, SPLICING * unspliced, rates.decay * unspliced, rates.decay * spliced]
-        )
-        made, cut, lost, lost_spliced = events if generator is None else generator.poisson(events)
-        # Each mRNA yields hundreds of proteins, whose own sampling noise is negligible.
-        protein = protein + _STEP * (rates.translation * spliced - rates.protein_decay * protein)
-        unspliced = np.maximum(unspliced + made - cut - lost, 0)
-        spliced = np.maximum(spliced + cut - lost_spliced, 0)
-    return _Course(*np.array(records, np.float32).transpose(1, 2, 0, 3))
-
-
-def _runs_to_every_end(generator: Generator, backbone: Backbone, rates: np.ndarray) -> _Course:
-    """While an end is unvisited, draw more runs and let one that gets there replace a spare one."""
-
-    def visits(course: _Course) -> np.ndarray:
-        return course.protein[:, :, backbone.ends].max(axis=1) > 0.5
-
-    course = _run_factors(generator, backbone, rates)
-    for _ in range(_ATTEMPTS):
-        missing = np.flatnonzero(~visits(course).any(axis=0))
-        if not len(missing):
-            return course
-        more = _run_factors(generator, backbone, rates)
-        for end in missing[visits(more)[:, missing].any(axis=0)]:
-            spare = np.setdiff1d(np.arange(_RUNS), visits(course).argmax(axis=0))[-1]
-            for kept, new in zip(course, more, strict=True):
-                kept[spare] = new[visits(more)[:, end].argmax()]
-    if not visits(course).any(axis=0).all():
-        warn("No run reached one of the network's three ends. Another seed gives another network.")
-    return course
+    proportions = np.sort(counts.data / np.repeat(totals, np.diff(counts.indptr)))
+    return np.quantile(totals[totals > _LEAST_TOTAL], _LEVELS), np.quantile(proportions, _LEVELS)
 
 
 def _along_backbone(
@@ -179,42 +114,7 @@ def _along_backbone(
     way, branch, census = way[nearest], branch[nearest], census[nearest]
     under_way = census < np.array(stops)[way]
     stretch = branch * ideal.shape[1] + census // _CENSUSES_PER_STRETCH
-    return under_way / np.bincount(stretch, under_way).clip(1)[stretch], branch, census * _CENSUS
-
-
-def _molecules(
-    generator: Generator,
-    regulation: Regulation,
-    base: np.ndarray,
-    course: _Course,
-    run: np.ndarray,
-    census: np.ndarray,
-) -> np.ndarray:
-    """Cells x (unspliced, spliced) x genes. The other genes follow the factors census by census.
-
-    Given the history of transcription, RNA numbers are Poisson about means that have a closed form.
-    """
-    n_factors = course.protein.shape[2]
-    molecules = np.zeros((len(run), 2, base.shape[1]), np.int16)
-    molecules[:, 0, :n_factors] = course.unspliced[run, census]
-    molecules[:, 1, :n_factors] = course.spliced[run, census]
-    rates = _jittered(generator, base[:, n_factors:])
-    losses = rates.decay + SPLICING, rates.decay, rates.protein_decay
-    unspliced_kept, rna_kept, protein_kept = (np.exp(-_CENSUS * loss) for loss in losses)
-    protein_per_mrna = rates.translation / (rates.protein_decay * rates.half_protein())
-    unspliced, rna, protein = np.zeros((3, *rates.decay.shape))
-    for now in range(census.max() + 1):
-        spliced = generator.poisson(np.maximum(rna - unspliced, 0))
-        cells = np.flatnonzero(census == now)
-        runs = run[cells]
-        seen, inverse = np.unique(runs, return_inverse=True)
-        molecules[cells, 0, n_factors:] = generator.poisson(unspliced[seen])[inverse]
-        molecules[cells, 1, n_factors:] = spliced[runs]
-        protein = protein * protein_kept + spliced * protein_per_mrna * (1 - protein_kept)
-        made = rates.transcription * regulation(np.hstack([course.protein[:, now], protein]))
-        unspliced = unspliced * unspliced_kept + made / losses[0] * (1 - unspliced_kept)
-        rna = rna * rna_kept + made / losses[1] * (1 - rna_kept)
-    return molecules
+    return under_way / np.bincount(stretch, under_way).clip(1)[stretch], branch, census * CENSUS
 
 
 def _sequence(

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
+from countwise.core.memory import require_memory
 from countwise.core.options import whole, within
 from countwise.core.parallel import pieces
 from countwise.core.random import Rng, seed_of
@@ -56,7 +57,7 @@ def random_walk(
     within("overdispersion", overdispersion, 0, 100)
     generator = np.random.default_rng(seed_of(rng))
     sizes = margins(generator, reference, n_cells, n_genes)
-    walk = generator.standard_normal((len(sizes.totals), len(sizes.shares)), np.float32)
+    walk = _steps(generator, sizes)
     parents = np.arange(len(walk)) - 1
     for cell in range(1, len(walk)):
         if (cell + 1) % branch_length == 0:
@@ -95,7 +96,7 @@ def linear_walk(
     if branch_length is None:
         branch_length = max(2, round(_BRANCH_SHARE * n_cells))
     branches = pieces(n_cells, whole("branch_length", branch_length))
-    walk = generator.standard_normal((n_cells, n_genes), np.float32)
+    walk = _steps(generator, sizes)
     walk *= _JITTER
     for branch in branches:
         start, end = generator.standard_normal((2, n_genes), np.float32)
@@ -106,6 +107,13 @@ def linear_walk(
             cell += start + (end - start) * (step / branch_length)
     label = numbered("branch", np.arange(n_cells) // branch_length)
     return _observe(generator, walk, sizes, overdispersion, label=label)
+
+
+def _steps(generator: Generator, sizes: Margins) -> np.ndarray:
+    """Cells x genes standard normal draws, which become the truth."""
+    shape = len(sizes.totals), len(sizes.shares)
+    require_memory(4 * shape[0] * shape[1], "The walk's truth", "Take fewer cells or genes.")
+    return generator.standard_normal(shape, np.float32)
 
 
 def _observe(
