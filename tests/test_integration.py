@@ -11,8 +11,8 @@ import countwise as cw
 from countwise import metrics
 from countwise.api.integrate import integrate
 from countwise.errors import CountwiseWarning, InputError
-from countwise.steps import integration
-from countwise.steps.integration import shifted_harmony
+from countwise.steps import soft_clusters
+from countwise.steps.integration import MAX_DIVERSITY, shifted_harmony
 
 from helpers import annotated, shared_file
 
@@ -81,12 +81,12 @@ def test_two_protocols_mix():
 
 
 def test_offsets_are_those_of_the_ridge_regression(monkeypatch):
-    monkeypatch.setattr(integration, "_BACKFITS", 2000)
+    monkeypatch.setattr(soft_clusters, "_BACKFITS", 2000)
     rng = np.random.default_rng(0)
     observed, ridge = rng.uniform(1, 9, (2, 3, 4))
     table = rng.normal(size=(3, 4, 2))
     sums = (table * observed[:, :, None]).astype(np.float32)
-    means, offsets = integration._fit_offsets(sums, observed, ridge)
+    means, offsets = soft_clusters._fit_offsets(sums, observed, ridge)
 
     design = np.hstack([np.tile(np.eye(4), (3, 1)), np.repeat(np.eye(3), 4, axis=0), np.eye(12)])
     penalty = np.diag(np.r_[np.zeros(4), np.ones(3), ridge.ravel()])
@@ -130,7 +130,7 @@ def test_tiny_samples_break_nothing():
     arrays(np.int8, st.tuples(st.integers(2, 40), st.integers(1, 4))),
     st.integers(2, 40),
     st.integers(1, 50),
-    st.sampled_from([0.0, 1.0, integration.MAX_DIVERSITY]),
+    st.sampled_from([0.0, 1.0, MAX_DIVERSITY]),
 )
 def test_any_points_stay_finite_and_near(points, n_samples, n_clusters, diversity):
     samples = np.arange(len(points)) % n_samples
