@@ -71,13 +71,10 @@ class IntegerApproximation(Embedder):
         v_max: int = 10,
     ) -> tuple[Self, Embedding]:
         bounds = _bounds("u", u_min, u_max), _bounds("v", v_min, v_max)
-        drawn, rng = (
-            subsample(counts, gene_cap, cell_total, cells.seed),
-            np.random.default_rng(cells.seed),
-        )
-        found = approximate(
-            drawn.counts, random_start(drawn.counts, n_comps, *bounds, rng), *bounds, rng
-        )
+        drawn = subsample(counts, gene_cap, cell_total, cells.seed)
+        rng = np.random.default_rng(cells.seed)
+        start = random_start(drawn.counts, n_comps, *bounds, rng)
+        found = approximate(drawn.counts, start, *bounds, rng)
         order, errors = elbow(drawn.counts, found)
         found = found.of_components(order)
         scores = times_genes(drawn.counts, found.gene_factors * found.weights)

@@ -158,10 +158,7 @@ class NormalisrMatrix(SparsePlusLowRank):
 
     def __init__(self, fit: Normalisr, counts: Counts, cells: CellTerms, genes: np.ndarray) -> None:
         super().__init__(counts.select(genes=genes))
-        fits, self._cells = fit.gene_fits, cells
-        self._fits = GeneFits(
-            fits.exponent[genes], fits.coefficients[genes], fits.scale[genes], fits.means[genes]
-        )
+        self._fits, self._cells = fit.gene_fits.of_genes(genes), cells
         self._powers = Powers.up_to(float(np.abs(cells.log_weight).max()))
         self._mix = self._powers.of_genes(self._fits.exponent) * self._fits.scale[:, None]
 

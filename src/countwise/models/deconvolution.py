@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from countwise.core.counts import Counts
+from countwise.core.groups import members
 from countwise.core.parallel import ordered_map, pieces
 from countwise.core.progress import tracked
 from countwise.errors import plural, warn
@@ -39,8 +40,7 @@ def deconvolve(
 def _parts(clusters: np.ndarray) -> list[np.ndarray]:
     """Each cluster's cells, dealt round-robin into parts where there are too many."""
     parts = []
-    for cluster in np.unique(clusters):
-        cells = np.flatnonzero(clusters == cluster)
+    for cells in members(np.unique(clusters, return_inverse=True)[1]):
         n_parts = -(-len(cells) // _MAX_CLUSTER)
         parts += [cells[start::n_parts] for start in range(n_parts)]
     return parts
@@ -98,9 +98,6 @@ def _solve_ring(medians: np.ndarray, sizes: list[int], default: float) -> np.nda
 
 def _repaired(factors: np.ndarray, detected: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """Replace factors that are not positive by what their number of detected genes suggests."""
-    # Importing scipy.optimize is slow, and few data sets come this far.
-    from scipy.optimize import least_squares
-
     # Pools whose median is 0 leave rounding noise, of either sign, where the factor should be 0.
     bad = factors <= 1e-8 * totals / totals.mean()
     if not bad.any():
@@ -114,6 +111,9 @@ def _repaired(factors: np.ndarray, detected: np.ndarray, totals: np.ndarray) -> 
     repaired = np.where(bad, factors[~bad].min(), factors)
     good = ~bad & (detected > 0)
     if good.sum() > 2:
+        # Importing scipy.optimize is slow, and few data sets come this far.
+        from scipy.optimize import least_squares
+
         size, genes = factors[good], detected[good]
 
         def misfit(log_ab: np.ndarray) -> np.ndarray:

@@ -13,8 +13,9 @@ from scipy import sparse
 from countwise.core.block import Block
 from countwise.core.counts import Counts
 from countwise.core.depth_grid import ChebyshevGrid
+from countwise.core.groups import members
 from countwise.core.histogram import count_histogram
-from countwise.core.jit import fast_kernel
+from countwise.core.products import precise_transposed_product
 
 _ACCURACY = 1e-11
 
@@ -64,15 +65,11 @@ def gene_statistics(
     """Gather the statistics in two passes. `batch` holds codes from 0, each of them in use."""
     log_depth = np.log(size_factors)
     grid = _grid_for_likelihoods(float(log_depth.min()), float(log_depth.max()))
-    members = [np.arange(counts.n_cells)]
-    if batch is not None:
-        members = np.split(np.argsort(batch, kind="stable"), np.bincount(batch).cumsum()[:-1])
-    cells = np.empty((len(members), grid.size))
-    by_node = np.empty((counts.n_genes, len(members), grid.size))
-    for code, chosen in enumerate(members):
-        cells[code], by_node[:, code] = _spread(
-            counts.select(cells=chosen), log_depth[chosen], grid
-        )
+    batches = [np.arange(counts.n_cells)] if batch is None else members(batch)
+    cells = np.empty((len(batches), grid.size))
+    by_node = np.empty((counts.n_genes, len(batches), grid.size))
+    for code, own in enumerate(batches):
+        cells[code], by_node[:, code] = _spread(counts.select(cells=own), log_depth[own], grid)
     return GeneStatistics(
         counts.n_cells,
         float(size_factors.mean()),
@@ -111,19 +108,6 @@ def _grid_for_likelihoods(low: float, high: float) -> ChebyshevGrid:
 def _spread(counts: Counts, log_depth: np.ndarray, grid: ChebyshevGrid) -> list[np.ndarray]:
     def onto_nodes(block: Block) -> tuple:
         weights = grid.basis(log_depth[block.cells]).weights
-        by_gene = np.zeros((block.n_genes, grid.size))
-        _add_weighted(*block.arrays, weights, by_gene)
-        return weights.sum(axis=0), by_gene
+        return weights.sum(axis=0), precise_transposed_product(block, block.data, weights)
 
     return counts.sum(onto_nodes, "Summing counts by depth")
-
-
-@fast_kernel
-def _add_weighted(
-    indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, weights: np.ndarray, sums: np.ndarray
-) -> None:
-    for row in range(len(indptr) - 1):
-        for entry in range(indptr[row], indptr[row + 1]):
-            gene, count = indices[entry], np.float64(data[entry])
-            for node in range(weights.shape[1]):
-                sums[gene, node] += count * weights[row, node]

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import chebyshev
 from scipy import special
 
 from countwise.core.block import Block
 from countwise.core.counts import Counts
+from countwise.core.depth_grid import ChebyshevGrid
 from countwise.core.parallel import pieces
 from countwise.core.products import precise_product, precise_transposed_product
 
@@ -46,7 +46,7 @@ def orthonormaliser(design: np.ndarray) -> np.ndarray:
 class Powers:
     """`weight ** exponent` as `of_cells @ of_genes.T`, interpolated over exponents in [0, 1]."""
 
-    size: int
+    grid: ChebyshevGrid
 
     @classmethod
     def up_to(cls, log_weight: float) -> "Powers":
@@ -54,14 +54,13 @@ class Powers:
         while error > _INTERPOLATION_ERROR:
             size += 1
             error *= log_weight / (4 * size)
-        return cls(size)
+        return cls(ChebyshevGrid(0, 1, size))
 
     def of_cells(self, log_weight: np.ndarray) -> np.ndarray:
-        return np.exp(np.outer(log_weight, (chebyshev.chebpts1(self.size) + 1) / 2))
+        return np.exp(np.outer(log_weight, self.grid.nodes))
 
     def of_genes(self, exponent: np.ndarray) -> np.ndarray:
-        at_nodes = chebyshev.chebvander(chebyshev.chebpts1(self.size), self.size - 1)
-        return chebyshev.chebvander(2 * exponent - 1, self.size - 1) @ np.linalg.inv(at_nodes)
+        return self.grid.basis(exponent).weights
 
 
 def entry_weights(block: Block, log_weight: np.ndarray, exponent: np.ndarray) -> np.ndarray:
@@ -117,6 +116,10 @@ class GeneFits:
     coefficients: np.ndarray
     scale: np.ndarray
     means: np.ndarray
+
+    def of_genes(self, genes: np.ndarray) -> "GeneFits":
+        parts = self.exponent, self.coefficients, self.scale, self.means
+        return GeneFits(*(part[genes] for part in parts))
 
 
 def fit_genes(counts: Counts, cells: CellTerms, exponent: np.ndarray) -> GeneFits:

@@ -61,11 +61,8 @@ def global_overdispersion(statistics: GeneStatistics, means: Means) -> float:
 
 def _log_likelihood(statistics: GeneStatistics, means: Means, a: float) -> float:
     """Summed over genes, less the terms that do not involve `a`."""
-    histogram, cells, mu = (
-        statistics.histogram,
-        statistics.cells,
-        means.on_nodes(statistics.log_depth),
-    )
+    histogram, cells = statistics.histogram, statistics.cells
+    mu = means.on_nodes(statistics.log_depth)
     y = histogram.indices
     gamma_terms = special.gammaln(y + 1 / a) - special.gammaln(1 / a) + y * np.log(a)
     weight = cells * mu / (1 + a * mu)

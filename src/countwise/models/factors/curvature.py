@@ -17,9 +17,9 @@ _LEAST, _RELATIVE = 1e-2, 1e-4
 class Free(NamedTuple):
     """The columns of the cells and of the genes that a fit may move, and whether the spread may."""
 
-    cells: range
-    genes: range
-    spread: bool
+    cells: range = range(0)
+    genes: range = range(0)
+    spread: bool = False
 
 
 class Curvature:
@@ -36,9 +36,8 @@ class Curvature:
         )
         sides = zip(sums[:2], groups, objective.ridges(point), strict=True)
         self._sides = [_factorised(*side) for side in sides]
-        information = (
-            objective.pooled_like(a, sums.per_gene[:, 2]) * (np.exp(point.spread) / a) ** 2
-        )
+        in_log_a = objective.pooled_like(a, sums.per_gene[:, 2])
+        information = in_log_a * (np.exp(point.spread) / a) ** 2
         self._per_spread = free.spread / (information + objective.form.overdispersion_prior + 1)
 
     def solve(self, slope: Point) -> Point:

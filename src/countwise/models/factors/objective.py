@@ -116,9 +116,8 @@ class Objective:
         genes, y, times = tally = self._tally(a)
         saturated = times @ (y * np.log(y)) - self._log_factorials
         if len(a):
-            saturated += tally.gamma_terms(a)[0] - times @ (
-                (y + 1 / a[genes]) * np.log1p(a[genes] * y)
-            )
+            at_own_mean = (y + 1 / a[genes]) * np.log1p(a[genes] * y)
+            saturated += tally.gamma_terms(a)[0] - times @ at_own_mean
         else:
             saturated -= times @ y
         return 2 * float(saturated - log_likelihood)

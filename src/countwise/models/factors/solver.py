@@ -67,9 +67,9 @@ def alternate(
 
     Goes on until a round of all three gains less than `tolerance` of the objective.
     """
-    parts = [Free(range(0), free.genes, False), Free(free.cells, range(0), False)]
+    parts = [Free(genes=free.genes), Free(cells=free.cells)]
     if free.spread:
-        parts.insert(0, Free(range(0), range(0), True))
+        parts.insert(0, Free(spread=True))
     point = balanced(point, objective.form, centre=False)
     trace = [objective(point)[0]]
     while len(trace) <= max_steps:

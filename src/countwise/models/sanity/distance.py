@@ -120,11 +120,8 @@ def _sums(profiles: Profiles, cell: int, tile: np.ndarray) -> tuple[np.ndarray, 
             for lane in range(TILE):
                 at, both = np.uint64(g * TILE + lane), own_noise + noises[lane]
                 difference = own_value - values[lane]
-                noise[at], gap[at], damping[at] = (
-                    both,
-                    difference * difference,
-                    _ONE / (both + _ONE),
-                )
+                noise[at], gap[at] = both, difference * difference
+                damping[at] = _ONE / (both + _ONE)
         for g in range(n_genes, -(-n_genes // _UNROLLED) * _UNROLLED):
             # A gene of such noise adds nothing to any sum.
             variance[g] = 0
