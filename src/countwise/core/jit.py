@@ -39,3 +39,18 @@ def inline(function: Function) -> Function:
     return numba.njit(  # noqa: TID251
         forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
     )(function)
+
+
+def fast_inline(function: Function) -> Function:
+    """Like `inline`, with arithmetic that may be reordered.
+
+    A `fast_kernel` that another kernel calls exists twice, with sums in different orders, and
+    which one runs depends on whether the caller came from the cache.
+    """
+    return numba.njit(  # noqa: TID251
+        forceinline=True,
+        fastmath=_VECTORISABLE,
+        error_model="numpy",
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+    )(function)

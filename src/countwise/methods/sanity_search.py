@@ -65,10 +65,16 @@ def _strip(profiles: Profiles, cells: slice) -> np.ndarray:
     return _to_cells(profiles, np.arange(cells.start, cells.stop, dtype=np.int32), cells.stop)
 
 
+@kernel
 def _to_cells(profiles: Profiles, cells: np.ndarray, n_sources: int) -> np.ndarray:
     tile = np.empty((2, len(profiles.variance), TILE), np.float32)
     gather(profiles, cells, tile)
-    return np.array([to_tile(profiles, cell, tile) for cell in range(n_sources)])
+    distances = np.empty((n_sources, TILE), np.float32)
+    for cell in range(n_sources):
+        measured = to_tile(profiles, cell, tile)
+        for lane in range(TILE):
+            distances[cell, lane] = measured[lane]
+    return distances
 
 
 def _from_shortlist(profiles: Profiles, width: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ import numpy as np
 from countwise.core.counts import Counts
 from countwise.core.elementwise import exp_of
 from countwise.core.gene_major import GeneBlock, map_genes
-from countwise.core.jit import fast_kernel, kernel
+from countwise.core.jit import fast_inline, inline, kernel
 
 MIN_CELLS, MAX_COMPONENTS = 10, 100
 
@@ -157,7 +157,7 @@ def _maximise(
                 weights[k] = sizes[k] / n_cells
 
 
-@fast_kernel
+@fast_inline
 def _move_means(
     y: np.ndarray,
     depth: np.ndarray,
@@ -203,7 +203,7 @@ def bandwidth(means: np.ndarray) -> float:
     return float(min(best, 1.0))
 
 
-@kernel
+@inline
 def _risk(gaps: np.ndarray, width: float, size: int, terms: np.ndarray) -> float:
     factor = np.float32(-0.25 / width**2)
     for pair in range(len(gaps)):
@@ -213,7 +213,7 @@ def _risk(gaps: np.ndarray, width: float, size: int, terms: np.ndarray) -> float
     return (0.5 + _total(terms) / size) / width
 
 
-@fast_kernel
+@fast_inline
 def _total(terms: np.ndarray) -> float:
     total = 0.0
     for entry in range(len(terms)):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from countwise.core.jit import fast_kernel, kernel
+from countwise.core.jit import fast_inline, fast_kernel, kernel
 from countwise.core.parallel import pieces
 from countwise.models.factors.objective import Objective, Point
 
@@ -116,7 +116,7 @@ def _solve(factors: np.ndarray, first: int, slopes: np.ndarray, steps: np.ndarra
             steps[at, first + i] = work[i, at]
 
 
-@fast_kernel
+@fast_inline
 def _subtract_product(total: np.ndarray, one: np.ndarray, other: np.ndarray) -> None:
     for at in range(len(total)):
         total[at] -= one[at] * other[at]

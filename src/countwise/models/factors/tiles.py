@@ -12,7 +12,7 @@ import numpy as np
 from countwise.core.block import Block
 from countwise.core.counts import Counts
 from countwise.core.elementwise import exp_of, log1p_of
-from countwise.core.jit import fast_kernel, kernel
+from countwise.core.jit import fast_inline, kernel
 from countwise.core.parallel import ordered_map, pieces
 
 BYTES_PER_ENTRY = 5
@@ -129,7 +129,7 @@ def _terms(
             y[cell] = 0
 
 
-@fast_kernel
+@fast_inline
 def _poisson_slopes(values: np.ndarray, y: np.ndarray) -> np.float32:
     loss = np.float32(0)
     for cell in range(len(values)):
@@ -139,7 +139,7 @@ def _poisson_slopes(values: np.ndarray, y: np.ndarray) -> np.float32:
     return loss
 
 
-@fast_kernel
+@fast_inline
 def _negative_binomial_slopes(
     values: np.ndarray, y: np.ndarray, a: np.float32
 ) -> tuple[np.float32, np.float32]:
@@ -155,7 +155,7 @@ def _negative_binomial_slopes(
     return loss, slope
 
 
-@fast_kernel
+@fast_inline
 def _curvatures(values: np.ndarray, y: np.ndarray, a: np.float32) -> np.float32:
     one, information = np.float32(1), np.float32(0)
     for cell in range(len(values)):

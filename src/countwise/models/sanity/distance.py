@@ -10,7 +10,7 @@ import numpy as np
 
 from countwise.core.depth_grid import ChebyshevGrid
 from countwise.core.elementwise import exp_of
-from countwise.core.jit import fast_kernel
+from countwise.core.jit import fast_inline, kernel
 from countwise.models.sanity.special import log_of
 
 TILE = 64
@@ -58,7 +58,7 @@ def unshrunk(
     return delta * np.sqrt(variance) / left, (noise / left).clip(_LEAST_NOISE)
 
 
-@fast_kernel
+@kernel
 def gather(profiles: Profiles, cells: np.ndarray, tile: np.ndarray) -> None:
     """Lay up to `TILE` cells side by side in `tile`, which is 2 x genes x `TILE`."""
     for start in range(0, tile.shape[1], _CHUNK):
@@ -69,7 +69,7 @@ def gather(profiles: Profiles, cells: np.ndarray, tile: np.ndarray) -> None:
                 tile[0, gene, lane], tile[1, gene, lane] = value[gene], noise[gene]
 
 
-@fast_kernel
+@fast_inline
 def to_tile(profiles: Profiles, cell: int, tile: np.ndarray) -> np.ndarray:
     """The distances from a cell to those of a tile."""
     deviance, squares = _sums(profiles, cell, tile)
@@ -100,7 +100,7 @@ def to_tile(profiles: Profiles, cell: int, tile: np.ndarray) -> np.ndarray:
     return out
 
 
-@fast_kernel
+@fast_inline
 def _sums(profiles: Profiles, cell: int, tile: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Nodes x lanes: the deviance, and the expected squared distance divided by the scale.
 

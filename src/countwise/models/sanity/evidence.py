@@ -6,7 +6,7 @@ At each `v` a scalar `z` fixes every cell's mode: `w = omega(log depth + v count
 
 import numpy as np
 
-from countwise.core.jit import fast_kernel
+from countwise.core.jit import fast_inline, fast_kernel
 from countwise.models.sanity.special import log_of, omega_of
 
 MAX_NODES = 40
@@ -53,7 +53,7 @@ def fit_genes(
             rule[0], rule[1], rule[2], rule[3] = probability[node], v, z, curvature
 
 
-@fast_kernel
+@fast_inline
 def _scan(
     points: tuple, m: float, log_share: float, log_grid: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -83,7 +83,7 @@ def _scan(
     return evidence, offsets
 
 
-@fast_kernel
+@fast_inline
 def _solve(points: tuple, m: float, v: float, z: float) -> tuple[float, float, float]:
     """Newton's method from `z`, in a bracket. Gives `z`, the curvature and the log evidence."""
     log_depth, count, weight = points
@@ -112,7 +112,7 @@ def _solve(points: tuple, m: float, v: float, z: float) -> tuple[float, float, f
     return z + step, curvature, fit - np.log(curvature / v) / 2
 
 
-@fast_kernel
+@fast_inline
 def _gauss_rule(grid: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Nodes and weights with the moments of `mass`, by Golub and Welsch's method.
 

@@ -7,7 +7,7 @@ from scipy import special
 
 from countwise.core.counts import Counts
 from countwise.core.gene_major import GeneBlock, map_genes
-from countwise.core.jit import fast_kernel
+from countwise.core.jit import fast_inline, fast_kernel
 from countwise.models.sanity.evidence import MAX_NODES, fit_genes
 from countwise.models.sanity.points import Depths
 from countwise.models.sanity.special import omega_of
@@ -152,7 +152,7 @@ def _average(
                 spread[point] = max(spread[point] - mean[point] ** 2, 0.0)
 
 
-@fast_kernel
+@fast_inline
 def _upward_step(v: float, w: float) -> float:
     """How far above its mode a zero's skewed log posterior has fallen by 1/2."""
     step = np.sqrt(v / (1 + w))

@@ -1,0 +1,31 @@
+"""A kernel gives the same result when it has just been compiled as when it is cached."""
+
+import importlib
+import pkgutil
+
+from numba.core.dispatcher import Dispatcher
+
+import countwise
+
+
+def kernels():
+    for found in pkgutil.walk_packages(countwise.__path__, "countwise."):
+        if not found.name.endswith("__main__"):
+            values = vars(importlib.import_module(found.name)).values()
+            yield from (value for value in values if isinstance(value, Dispatcher))
+
+
+def callees(kernel):
+    named = (kernel.py_func.__globals__.get(name) for name in kernel.py_func.__code__.co_names)
+    return [value for value in named if isinstance(value, Dispatcher) and value is not kernel]
+
+
+def reorders(kernel):
+    return bool(kernel.targetoptions.get("fastmath")) or any(map(reorders, callees(kernel)))
+
+
+def test_reordered_arithmetic_is_compiled_into_its_callers():
+    calls = {(caller, callee) for caller in kernels() for callee in callees(caller)}
+    reordered = [call for call in calls if reorders(call[1])]
+    assert reordered
+    assert not [call for call in reordered if not call[1].targetoptions.get("forceinline")]
