@@ -1,4 +1,4 @@
-"""A kernel gives the same result when it has just been compiled as when it is cached."""
+"""What a kernel gives depends neither on the cache nor on what was compiled before it."""
 
 import importlib
 import pkgutil
@@ -29,3 +29,7 @@ def test_reordered_arithmetic_is_compiled_into_its_callers():
     reordered = [call for call in calls if reorders(call[1])]
     assert reordered
     assert not [call for call in reordered if not call[1].targetoptions.get("forceinline")]
+
+
+def test_no_kernel_takes_its_arithmetic_from_a_caller():
+    assert {"fastmath" in kernel.targetoptions for kernel in kernels()} == {True}

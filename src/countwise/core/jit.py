@@ -26,7 +26,7 @@ def _compile(function: Function, **options: Any) -> Function:
 
 def kernel(function: Function) -> Function:
     """Compile a kernel that Python calls, with strict floating-point arithmetic."""
-    return _compile(function)
+    return _compile(function, fastmath=False)
 
 
 def fast_kernel(function: Function) -> Function:
@@ -35,22 +35,20 @@ def fast_kernel(function: Function) -> Function:
 
 
 def inline(function: Function) -> Function:
-    """Compile a helper that only kernels call, into each of its callers."""
-    return numba.njit(  # noqa: TID251
-        forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
-    )(function)
+    """Compile a helper that only kernels call, into each of its callers, with strict arithmetic."""
+    return _helper(function, fastmath=False)
 
 
 def fast_inline(function: Function) -> Function:
     """Like `inline`, with arithmetic that may be reordered.
 
-    A `fast_kernel` that another kernel calls exists twice, with sums in different orders, and
-    which one runs depends on whether the caller came from the cache.
+    A `fast_kernel` that another kernel called would exist twice, with sums in different orders,
+    and which one ran would depend on whether the caller came from the cache.
     """
-    return numba.njit(  # noqa: TID251
-        forceinline=True,
-        fastmath=_VECTORISABLE,
-        error_model="numpy",
-        no_cpython_wrapper=True,
-        no_cfunc_wrapper=True,
-    )(function)
+    return _helper(function, fastmath=_VECTORISABLE)
+
+
+def _helper(function: Function, *, fastmath: bool | set[str]) -> Function:
+    # Unless it is told, Numba gives a function the arithmetic of the first caller to be compiled.
+    options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(forceinline=True, fastmath=fastmath, **options)(function)  # noqa: TID251

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from countwise.core.jit import fast_kernel, inline
+from countwise.core.jit import fast_inline, fast_kernel
 from countwise.core.parallel import for_each, pieces, threads
 from countwise.core.progress import tracked
 from countwise.core.random import random_below, random_bits
@@ -188,7 +188,7 @@ def _advance(
             after[1, head] += moving[1, slot] - before[1, head]
 
 
-@inline
+@fast_inline
 def _move(
     moving: np.ndarray,
     others: np.ndarray,
@@ -212,13 +212,13 @@ def _move(
         moving[1, slot] += rate * _clip(force * dy)
 
 
-@inline
+@fast_inline
 def _clip(force: np.float32) -> np.float32:
     force = force if force < _MAX_FORCE else _MAX_FORCE
     return force if force > -_MAX_FORCE else -_MAX_FORCE
 
 
-@inline
+@fast_inline
 def _power(base: np.float32, exponent: np.float32) -> np.float32:
     """`base ** exponent` to 0.05%, from float32's bits: the library's power does not vectorise."""
     bits = np.float32(base).view(np.int32)

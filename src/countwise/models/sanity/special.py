@@ -3,13 +3,13 @@
 import numpy as np
 
 from countwise.core.elementwise import exp_of, log1p_of
-from countwise.core.jit import inline
+from countwise.core.jit import fast_inline
 
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
 _MANTISSA_BITS = 52
 
 
-@inline
+@fast_inline
 def log_of(x: float) -> float:
     """Within 1e-13 of the logarithm of a positive, normal number."""
     bits = np.float64(x).view(np.int64)
@@ -23,7 +23,7 @@ def log_of(x: float) -> float:
     )
 
 
-@inline
+@fast_inline
 def omega_of(x: float) -> tuple[float, float]:
     """The Wright omega function, which solves `w + log(w) = x`, and its logarithm, to 1e-8."""
     bounded = max(x, -70.0)
