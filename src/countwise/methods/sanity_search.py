@@ -14,7 +14,7 @@ from countwise.steps.neighbors import Neighbors, nearest_neighbors
 _ACTIVITY = "Finding neighbours"
 # A pair costs its genes, and about as much as this many more for the average over scales.
 _OVERHEAD_IN_GENES, _EXACT_WORK = 150, 2.5e9
-_SHORTLIST_DIMENSIONS, _SAMPLED_CELLS = 128, 4000
+_SHORTLIST_DIMENSIONS, _SAMPLED_CELLS, _CELLS_FOR_MEDIANS = 128, 4000, 20_000
 _LEAST_WIDTH, _ROUNDS = 32, 2
 _TYPICAL_SCALE, _LEAST_RECALL = 0.3, 0.9
 
@@ -65,10 +65,16 @@ def _strip(profiles: Profiles, cells: slice) -> np.ndarray:
     return _to_cells(profiles, np.arange(cells.start, cells.stop, dtype=np.int32), cells.stop)
 
 
+@kernel
 def _to_cells(profiles: Profiles, cells: np.ndarray, n_sources: int) -> np.ndarray:
     tile = np.empty((2, len(profiles.variance), TILE), np.float32)
     gather(profiles, cells, tile)
-    return np.array([to_tile(profiles, cell, tile) for cell in range(n_sources)])
+    distances = np.empty((n_sources, TILE), np.float32)
+    for cell in range(n_sources):
+        measured = to_tile(profiles, cell, tile)
+        for lane in range(TILE):
+            distances[cell, lane] = measured[lane]
+    return distances
 
 
 def _from_shortlist(profiles: Profiles, width: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -98,17 +104,23 @@ def _recall(profiles: Profiles, indices: np.ndarray, seed: int) -> float:
 
 def _coordinates(profiles: Profiles, seed: int) -> np.ndarray:
     """The shrunken log fold changes in units of their noise, on roughly their leading axes."""
-    points = profiles.value / (1 + profiles.noise)
-    points /= np.sqrt(2 * np.median(profiles.noise, axis=0) + _TYPICAL_SCALE)
-    if points.shape[1] <= _SHORTLIST_DIMENSIONS:
-        return points
+    n_cells, n_genes = profiles.value.shape
     rng = np.random.default_rng(seed)
-    sample = points[rng.permutation(len(points))[:_SAMPLED_CELLS]]
+    sampled = rng.permutation(n_cells)[:_SAMPLED_CELLS]
+    typical_noise = np.median(profiles.noise[:: -(-n_cells // _CELLS_FOR_MEDIANS)], axis=0)
+    unit = np.sqrt(2 * typical_noise + _TYPICAL_SCALE)
+
+    def points(cells: slice | np.ndarray) -> np.ndarray:
+        return profiles.value[cells] / (1 + profiles.noise[cells]) / unit
+
+    if n_genes <= _SHORTLIST_DIMENSIONS:
+        return points(slice(None))
+    sample = points(sampled)
     sample -= sample.mean(axis=0)
-    axes = rng.standard_normal((points.shape[1], _SHORTLIST_DIMENSIONS), np.float32)
+    axes = rng.standard_normal((n_genes, _SHORTLIST_DIMENSIONS), np.float32)
     for _ in range(4):
         axes = np.linalg.qr(sample.T @ (sample @ axes))[0]
-    return points @ axes
+    return np.vstack([points(cells) @ axes for cells in pieces(n_cells, _SAMPLED_CELLS)])
 
 
 @kernel

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from countwise.core.jit import fast_kernel, kernel
+from countwise.core.jit import fast_inline, fast_kernel, kernel
 from countwise.core.parallel import pieces
 from countwise.models.factors.objective import Objective, Point
 
@@ -17,9 +17,9 @@ _LEAST, _RELATIVE = 1e-2, 1e-4
 class Free(NamedTuple):
     """The columns of the cells and of the genes that a fit may move, and whether the spread may."""
 
-    cells: range
-    genes: range
-    spread: bool
+    cells: range = range(0)
+    genes: range = range(0)
+    spread: bool = False
 
 
 class Curvature:
@@ -36,9 +36,8 @@ class Curvature:
         )
         sides = zip(sums[:2], groups, objective.ridges(point), strict=True)
         self._sides = [_factorised(*side) for side in sides]
-        information = (
-            objective.pooled_like(a, sums.per_gene[:, 2]) * (np.exp(point.spread) / a) ** 2
-        )
+        in_log_a = objective.pooled_like(a, sums.per_gene[:, 2])
+        information = in_log_a * (np.exp(point.spread) / a) ** 2
         self._per_spread = free.spread / (information + objective.form.overdispersion_prior + 1)
 
     def solve(self, slope: Point) -> Point:
@@ -117,7 +116,7 @@ def _solve(factors: np.ndarray, first: int, slopes: np.ndarray, steps: np.ndarra
             steps[at, first + i] = work[i, at]
 
 
-@fast_kernel
+@fast_inline
 def _subtract_product(total: np.ndarray, one: np.ndarray, other: np.ndarray) -> None:
     for at in range(len(total)):
         total[at] -= one[at] * other[at]

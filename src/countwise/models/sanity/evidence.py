@@ -6,7 +6,7 @@ At each `v` a scalar `z` fixes every cell's mode: `w = omega(log depth + v count
 
 import numpy as np
 
-from countwise.core.jit import fast_kernel
+from countwise.core.jit import fast_inline, fast_kernel
 from countwise.models.sanity.special import log_of, omega_of
 
 MAX_NODES = 40
@@ -26,6 +26,7 @@ def fit_genes(
     count: np.ndarray,
     weight: np.ndarray,
     totals: np.ndarray,
+    wanted: np.ndarray,
     log_all_counts: float,
     log_grid: np.ndarray,
     best_only: bool,
@@ -33,7 +34,7 @@ def fit_genes(
 ) -> None:
     """Fill `rules`, genes x nodes x (probability, v, z, curvature). Spare nodes stay 0."""
     for gene in range(len(totals)):
-        if totals[gene] == 0:
+        if not wanted[gene]:
             continue
         own = slice(indptr[gene], indptr[gene + 1])
         points, m = (log_depth[own], count[own], weight[own]), totals[gene] + 1.0
@@ -52,7 +53,7 @@ def fit_genes(
             rule[0], rule[1], rule[2], rule[3] = probability[node], v, z, curvature
 
 
-@fast_kernel
+@fast_inline
 def _scan(
     points: tuple, m: float, log_share: float, log_grid: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -82,7 +83,7 @@ def _scan(
     return evidence, offsets
 
 
-@fast_kernel
+@fast_inline
 def _solve(points: tuple, m: float, v: float, z: float) -> tuple[float, float, float]:
     """Newton's method from `z`, in a bracket. Gives `z`, the curvature and the log evidence."""
     log_depth, count, weight = points
@@ -111,7 +112,7 @@ def _solve(points: tuple, m: float, v: float, z: float) -> tuple[float, float, f
     return z + step, curvature, fit - np.log(curvature / v) / 2
 
 
-@fast_kernel
+@fast_inline
 def _gauss_rule(grid: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Nodes and weights with the moments of `mass`, by Golub and Welsch's method.
 
