@@ -3,10 +3,12 @@ from .api.clusters import cluster_summary
 from .api.diagnostics import Diagnostics, diagnose
 from .api.doublets import doublets
 from .api.embed import embed
-from .api.fits import Fit, fit, load_fit
+from .api.fits import fit
+from .api.fitted import Fit, load_fit
 from .api.graph import cluster, umap
 from .api.integrate import integrate
-from .api.markers import marker_table, markers
+from .api.marker_records import marker_table
+from .api.markers import markers
 from .api.neighbors import neighbors
 from .api.pseudobulk import pseudobulk
 from .api.qc import qc

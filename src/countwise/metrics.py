@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from countwise.api import keys
 from countwise.api.embeddings import checked_points
 from countwise.core.options import whole
 from countwise.errors import InputError
@@ -49,9 +50,9 @@ def neighbors_of(source: AnnData | np.ndarray, k: int | None = None) -> np.ndarr
         if whole("k", k) >= len(points):
             raise InputError(f"{len(points):,} cells have fewer than {k} neighbours each.")
         return nearest_neighbors(points, int(k or 0), exact=True).indices
-    if "distances" not in source.obsp:
+    if keys.DISTANCES not in source.obsp:
         raise InputError("There is no neighbour graph. Call cw.neighbors first.")
-    graph = source.obsp["distances"].tocsr()
+    graph = source.obsp[keys.DISTANCES].tocsr()
     rows = np.repeat(np.arange(source.n_obs), np.diff(graph.indptr))
     others = np.flatnonzero(graph.indices != rows)
     others = others[np.lexsort((graph.data[others], rows[others]))]

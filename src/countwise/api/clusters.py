@@ -6,7 +6,8 @@ from anndata import AnnData
 from scipy import sparse
 
 from countwise.api import keys
-from countwise.api.source import counts_of, labels_of
+from countwise.api.labels import labels_of, membership
+from countwise.api.source import counts_of
 
 _DEPTH_AUC = 0.85
 _TOUCHING = 0.02
@@ -14,7 +15,11 @@ _SAMPLE_SHARE = 0.9
 
 
 def cluster_summary(
-    adata: AnnData, groupby: str = keys.CLUSTER, sample: str | None = None
+    adata: AnnData,
+    groupby: str = keys.CLUSTER,
+    sample: str | None = None,
+    *,
+    layer: str | None = None,
 ) -> pd.DataFrame:
     """A row for each cluster: `n_cells`, `median_counts` and `follows_depth`.
 
@@ -33,40 +38,37 @@ def cluster_summary(
         The column of `obs` that holds the clusters.
     sample
         The column of `obs` that names the samples.
+    layer
+        Where the counts are. By default depths come from ``obs["total_counts"]``, or else `X`.
     """
     labels = labels_of(adata, groupby, "groupby")
-    if keys.TOTAL_COUNTS in adata.obs:
+    if keys.TOTAL_COUNTS in adata.obs and layer is None:
         depth = adata.obs[keys.TOTAL_COUNTS].to_numpy()
     else:
-        depth = counts_of(adata, allow_empty=True, allow_fractions=True).counts.depths
+        depth = counts_of(adata, layer, allow_empty=True, allow_fractions=True).counts.depths
     depths = [np.sort(depth[labels.codes == code]) for code in range(len(labels.categories))]
-    summary = pd.DataFrame(
-        {
-            "n_cells": [len(cells) for cells in depths],
-            "median_counts": [np.median(cells) for cells in depths],
-            "follows_depth": [
-                other >= 0 and abs(_auc(own, depths[other]) - 0.5) >= _DEPTH_AUC - 0.5
-                for own, other in zip(depths, _adjoining(adata, labels), strict=True)
-            ],
-        },
-        index=pd.Index(labels.categories, name=groupby),
-    )
-    if len(stable := adata.uns.get(groupby, {}).get("stability", [])) == len(summary):
-        summary["stability"] = stable
+    summary = pd.DataFrame(index=pd.Index(labels.categories, name=groupby))
+    summary["n_cells"] = [len(cells) for cells in depths]
+    summary["median_counts"] = [np.median(cells) for cells in depths]
+    summary["follows_depth"] = [
+        other >= 0 and abs(_auc(own, depths[other]) - 0.5) >= _DEPTH_AUC - 0.5
+        for own, other in zip(depths, _adjoining(adata, labels), strict=True)
+    ]
+    if len(stability := adata.uns.get(groupby, {}).get("stability", [])) == len(summary):
+        summary["stability"] = stability
     if keys.DOUBLET in adata.obs:
-        summary["doublet_share"] = (
-            adata.obs[keys.DOUBLET].to_numpy(float) @ _membership(labels) / summary["n_cells"]
-        )
+        n_doublets = adata.obs[keys.DOUBLET].to_numpy(float) @ _membership(labels)
+        summary["doublet_share"] = n_doublets / summary["n_cells"]
     if sample is None:
         return summary
     samples = labels_of(adata, sample, "sample")
     cells = (_membership(labels).T @ _membership(samples)).toarray()
     balanced = cells / np.maximum(cells.sum(axis=0), 1)
-    main, rows = cells.argmax(axis=1), np.arange(len(cells))
-    follows = balanced[rows, main] > _SAMPLE_SHARE * balanced.sum(axis=1)
+    main = cells.argmax(axis=1)
+    follows = balanced[np.arange(len(cells)), main] > _SAMPLE_SHARE * balanced.sum(axis=1)
     return summary.assign(
         main_sample=samples.categories[main],
-        main_sample_share=cells[rows, main] / summary["n_cells"],
+        main_sample_share=cells.max(axis=1) / summary["n_cells"],
         follows_sample=follows & (len(samples.categories) > 1),
     )
 
@@ -74,25 +76,25 @@ def cluster_summary(
 def sample_mixing(adata: AnnData, sample: str) -> pd.Series:
     """For each sample, the share of its cells' neighbours that are of others, over chance."""
     samples = labels_of(adata, sample, "sample")
-    inside, graph = _membership(samples), sparse.csr_array(adata.obsp["distances"], copy=True)
+    members = _membership(samples)
+    graph = sparse.csr_array(adata.obsp[keys.DISTANCES], dtype=np.float64, copy=True)
     graph.data[:] = 1
-    links, sizes = inside.T @ graph @ inside, inside.sum(axis=0)
+    links = members.T @ graph @ members
+    sizes = members.sum(axis=0)
     by_chance = pd.Series((sizes.sum() - sizes) / max(sizes.sum() - 1, 1), samples.categories)
     return (1 - links.diagonal() / links.sum(axis=1).clip(1)) / by_chance.where(by_chance > 0)
 
 
 def _membership(labels: pd.Categorical) -> sparse.csr_array:
-    cells = np.flatnonzero(labels.codes >= 0)
-    shape = len(labels), len(labels.categories)
-    return sparse.csr_array((np.ones(len(cells)), (cells, labels.codes[cells])), shape)
+    return membership(labels.codes, len(labels.categories))
 
 
 def _adjoining(adata: AnnData, labels: pd.Categorical) -> np.ndarray:
     """The cluster to which each has most links, or -1 if it stands apart or there is no graph."""
-    if "connectivities" not in adata.obsp:
+    if keys.CONNECTIVITIES not in adata.obsp:
         return np.full(len(labels.categories), -1)
     members = _membership(labels)
-    links = (members.T @ sparse.csr_array(adata.obsp["connectivities"]) @ members).toarray()
+    links = (members.T @ sparse.csr_array(adata.obsp[keys.CONNECTIVITIES]) @ members).toarray()
     outward = links - np.diag(links.diagonal())
     return np.where(outward.max(axis=1) > _TOUCHING * links.sum(axis=1), outward.argmax(axis=1), -1)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from countwise.api.source import labels_of, obs_column
+from countwise.api.labels import labels_of, obs_column
 from countwise.errors import InputError, some
 
 Coding = dict[str, list[str] | None]

@@ -7,15 +7,16 @@ import numpy as np
 from anndata import AnnData
 
 from countwise.api.embed import embedding_of
-from countwise.api.fits import Applied, apply_method
+from countwise.api.fits import apply_method
+from countwise.api.fitted import Applied
 from countwise.api.genes import find_genes, gene_symbols
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError
-from countwise.methods.model import Embedder, Metric, Transformation
+from countwise.methods.model import Metric, Transformation
 from countwise.methods.registry import DEFAULT_METHOD, get_method
 from countwise.steps.scaling import classical_scaling
 
-_DIMS = 10
+DIAGNOSED_DIMS = 10
 _MOST_CELLS_FOR_DISTANCES = 3000
 
 
@@ -73,15 +74,16 @@ def diagnose(
     >>> cw.diagnose(adata, "raw_counts").depth_correlation > 0.95
     True
     """
-    seed, model = seed_of(rng), get_method(method).model
+    seed = seed_of(rng)
+    entry = get_method(method)
     position = None if marker is None else int(find_genes(adata.var, [marker])[0])
-    if issubclass(model, Embedder):
-        options = {"n_comps": _DIMS} | options
-    elif issubclass(model, Metric) and adata.n_obs > _MOST_CELLS_FOR_DISTANCES:
+    if entry.gives == "neighbors" and adata.n_obs > _MOST_CELLS_FOR_DISTANCES:
         raise InputError(
             f"This needs all distances: pass {_MOST_CELLS_FOR_DISTANCES:,} cells at most."
         )
-    applied = apply_method(adata, method, layer, None, seed, options)
+    applied = apply_method(
+        adata, method, layer, rng=seed, options=entry.options_for_dims(DIAGNOSED_DIMS) | options
+    )
     return diagnostics_of(adata, applied, _coordinates(applied, seed), position)
 
 
@@ -89,35 +91,38 @@ def diagnostics_of(
     adata: AnnData, applied: Applied, points: np.ndarray, position: int | None = None
 ) -> Diagnostics:
     """From a fit, its embedding, and the place of any marker in `var`."""
-    points, margins, method = points[:, :_DIMS], applied.counts.margins, applied.fit.method
+    points = points[:, :DIAGNOSED_DIMS]
+    margins = applied.counts.margins
     depth = margins.cell_totals / margins.cell_totals.mean()
     varying = points[:, np.ptp(points, axis=0) > 0]
     shown = np.pad(varying[:, :2], ((0, 0), (0, max(0, 2 - varying.shape[1]))))
     facts: dict[str, Any] = {}
-    if isinstance(applied.fit.parameters.model, Transformation):
+    if isinstance(applied.model, Transformation):
         facts["gene_means"] = applied.counts.unit * margins.gene_totals[applied.genes] / adata.n_obs
         facts["gene_variances"] = applied.transformed().moments.variance
-        if position is not None and (wanted := applied.columns[applied.genes] == position).any():
+        if position is not None and (wanted := applied.positions == position).any():
             facts["marker"] = str(gene_symbols(adata.var)[position])
             facts["marker_counts"], facts["marker_values"] = _one_gene(applied, wanted)
-    return Diagnostics(method, depth, shown, canonical_correlation(depth, points), **facts)
+    correlation = _canonical_correlation(depth, points)
+    return Diagnostics(applied.fit.method, depth, shown, correlation, **facts)
 
 
-def canonical_correlation(values: np.ndarray, points: np.ndarray) -> float:
+def _canonical_correlation(values: np.ndarray, points: np.ndarray) -> float:
     """The root of the share of the variance of `values` that a regression on `points` explains."""
-    values, points = values - values.mean(), points - points.mean(axis=0, dtype=np.float64)
+    values = values - values.mean()
+    points = points - points.mean(axis=0, dtype=np.float64)
     explained = points @ np.linalg.lstsq(points, values)[0]
     return float(np.linalg.norm(explained) / (np.linalg.norm(values) or 1))
 
 
 def _coordinates(applied: Applied, seed: int) -> np.ndarray:
-    model, n_cells = applied.fit.parameters.model, applied.counts.n_cells
-    if not isinstance(model, Metric):
-        return embedding_of(applied, _DIMS, seed).scores.astype(np.float64)
-    everyone = model.neighbors(*applied.selection(), n_cells - 1, True)
+    if not isinstance(applied.model, Metric):
+        return embedding_of(applied, DIAGNOSED_DIMS, seed).scores.astype(np.float64)
+    n_cells = applied.counts.n_cells
+    everyone = applied.neighbors(n_cells - 1, exact=True)
     distances = np.zeros((n_cells, n_cells))
     np.put_along_axis(distances, everyone.indices, everyone.distances, axis=1)
-    return classical_scaling(distances, _DIMS)
+    return classical_scaling(distances, DIAGNOSED_DIMS)
 
 
 def _one_gene(applied: Applied, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -4,7 +4,8 @@ import numpy as np
 from anndata import AnnData
 
 from countwise.api import keys
-from countwise.api.source import counts_of, sample_codes
+from countwise.api.labels import sample_codes
+from countwise.api.source import counts_of
 from countwise.core.options import within
 from countwise.core.random import Rng, seed_of
 from countwise.methods.doublets import find_doublets
@@ -57,7 +58,7 @@ def doublets(
     adata = adata.copy() if copy else adata
     adata.obs[keys.DOUBLET_SCORE] = found.scores
     adata.obs[keys.DOUBLET] = found.called
-    adata.uns["doublets"] = {
+    adata.uns[keys.DOUBLETS] = {
         "params": {"random_state": seed} | ({} if sample is None else {"sample": sample}),
         "samples": np.array(names, object),
         "n_cells": np.bincount(codes),

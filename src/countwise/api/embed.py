@@ -1,20 +1,20 @@
 """From counts to an embedding, with no transformed matrix in between."""
 
-from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from anndata import AnnData
 
 from countwise.api import keys
-from countwise.api.fits import Applied, Fit, apply_method, method_of
-from countwise.api.transform import annotate_genes, selection_mask
+from countwise.api.fits import apply_method, method_of
+from countwise.api.fitted import Applied, Fit
+from countwise.api.genes import GeneMask
 from countwise.core.options import storage_key, whole
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError, warn
 from countwise.methods.fitting import possible_components
-from countwise.methods.model import Embedder, Embedding, Metric
-from countwise.methods.registry import DEFAULT_METHOD
+from countwise.methods.model import Embedder, Embedding
+from countwise.methods.registry import DEFAULT_METHOD, Method
 from countwise.steps.pca import max_components, pca
 
 DEFAULT_DIMS = 50
@@ -26,7 +26,7 @@ def embed(
     *,
     n_comps: int | None = None,
     layer: str | None = None,
-    mask_var: str | Iterable[Any] | None = None,
+    mask_var: GeneMask = None,
     key_added: str | None = None,
     rng: Rng = 0,
     copy: bool = False,
@@ -71,7 +71,7 @@ def embed_in_place(
     seed: int,
     options: dict[str, Any],
     layer: str | None = None,
-    mask_var: str | Iterable[Any] | None = None,
+    mask_var: GeneMask = None,
     key_added: str | None = None,
 ) -> Applied:
     """Do what `embed` does, and return the fit."""
@@ -80,24 +80,22 @@ def embed_in_place(
         whole("n_comps", n_comps)
     if key_added is not None:
         storage_key(key_added)
-    if issubclass(entry.model, Metric):
+    if entry.gives == "neighbors":
         raise InputError(
             f"{entry.name} gives distances between cells and no embedding. "
             f"cw.neighbors(adata, {entry.name!r}) makes its graph, for cw.cluster and cw.umap."
         )
-    names = keys.PCA, "PCs", "pca"
-    if issubclass(entry.model, Embedder):
-        options = options | ({} if n_comps is None else {"n_comps": n_comps})
-        names = f"X_{entry.name}", entry.name, entry.name
+    if n_comps is not None:
+        options = options | entry.options_for_dims(n_comps)
     applied = apply_method(adata, method, layer, mask_var, seed, options)
     found = embedding_of(applied, n_comps or DEFAULT_DIMS, seed)
-    _store(adata, applied, found, (key_added,) * 3 if key_added else names, seed)
+    _store(adata, applied, found, _places(entry, key_added), seed)
     return applied
 
 
 def embedding_of(applied: Applied, n_comps: int, seed: int) -> Embedding:
     """The model's own embedding, or else `n_comps` principal components of its values."""
-    if isinstance(applied.fit.parameters.model, Embedder):
+    if isinstance(applied.model, Embedder):
         return applied.embedded()
     matrix = applied.transformed()
     n_comps = possible_components(n_comps, max_components(matrix.shape), matrix.shape)
@@ -112,24 +110,37 @@ def embedding_of(applied: Applied, n_comps: int, seed: int) -> Embedding:
     return Embedding(found.scores, found.loadings.astype(np.float32), facts)
 
 
-def _store(
-    adata: AnnData, applied: Applied, found: Embedding, names: tuple[str, ...], seed: int
-) -> None:
-    in_obsm, in_varm, in_uns = names
-    adata.obsm[in_obsm] = found.scores
+class _Places(NamedTuple):
+    """An embedding's key in each slot."""
+
+    obsm: str
+    varm: str
+    uns: str
+
+
+def _places(method: Method, key_added: str | None) -> _Places:
+    if key_added is not None:
+        return _Places(key_added, key_added, key_added)
+    if method.gives == "embedding":
+        return _Places(f"X_{method.name}", method.name, method.name)
+    return _Places(keys.PCA, keys.LOADINGS, "pca")
+
+
+def _store(adata: AnnData, applied: Applied, found: Embedding, places: _Places, seed: int) -> None:
+    adata.obsm[places.obsm] = found.scores
     for name, values in found.per_cell.items():
-        adata.obsm[f"{in_uns}_{name}"] = values
+        adata.obsm[f"{places.uns}_{name}"] = values
     if found.loadings is not None:
         loadings = np.zeros((adata.n_vars, found.loadings.shape[1]), found.loadings.dtype)
-        loadings[applied.columns[applied.genes]] = found.loadings
-        adata.varm[in_varm] = loadings
+        loadings[applied.positions] = found.loadings
+        adata.varm[places.varm] = loadings
     # scanpy's own entries are left out: `tl.ingest` would take them to mean a PCA of X.
     params = {
         "method": applied.fit.method,
         "options": applied.fit.set_options,
         "random_state": seed,
     }
-    adata.uns[in_uns] = {**found.facts, "params": params}
-    adata.uns[keys.LATEST_EMBEDDING] = in_obsm
-    annotate_genes(adata, applied, applied.fit.method)
-    adata.var[keys.SELECTED_GENES] = selection_mask(applied, adata.n_vars)
+    adata.uns[places.uns] = {**found.facts, "params": params}
+    adata.uns[keys.LATEST_EMBEDDING] = places.obsm
+    applied.describe_genes(adata.var, applied.fit.method)
+    applied.mark_genes(adata.var)

@@ -1,16 +1,19 @@
 """What `var` says about the genes: their IDs and symbols, and which are mitochondrial."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from countwise.api import keys
-from countwise.errors import InputError, some
+from countwise.errors import InputError, plural, some
+
+GeneMask = str | Iterable[Any] | None
+"""A true-or-false column of `var`, a mask, or a list of genes. None is every gene."""
 
 _SYMBOL_COLUMNS = ("symbol", "gene_symbols", "gene_symbol", "gene_name", "feature_name")
 _ID_COLUMNS = ("gene_ids", "gene_id")
-_TYPE_COLUMN, _GENE_EXPRESSION = "feature_types", "Gene Expression"
 
 # A genome's name may come first, as in GRCh38_MT-CO1. The IDs are Ensembl's for human and mouse.
 _MITO_SYMBOL = r"(?i)(?:^|_)mt[-:]"
@@ -44,6 +47,30 @@ def find_genes(var: pd.DataFrame, names: Iterable[str]) -> np.ndarray:
     return first[found] % len(var)
 
 
+def gene_mask(var: pd.DataFrame, mask_var: GeneMask) -> np.ndarray:
+    """A mask over `var`."""
+    if mask_var is None:
+        return np.ones(len(var), bool)
+    if isinstance(mask_var, str):
+        if mask_var not in var or not pd.api.types.is_bool_dtype(var[mask_var]):
+            raise InputError(f"mask_var names no true-or-false column of var: {mask_var!r}.")
+        return var[mask_var].to_numpy(bool, na_value=False)
+    items = np.asarray(list(mask_var))
+    if items.dtype != bool:
+        return np.isin(np.arange(len(var)), find_genes(var, items))
+    if items.shape != (len(var),):
+        raise InputError(f"mask_var has {len(items):,} values for {plural(len(var), 'gene')}.")
+    return items
+
+
+def wanted_genes(var: pd.DataFrame, mask_var: GeneMask, features: np.ndarray) -> np.ndarray:
+    """A mask over `features`, which are positions in `var`. It keeps at least one."""
+    wanted = gene_mask(var, mask_var)[features]
+    if not wanted.any():
+        raise InputError("mask_var leaves no gene.")
+    return wanted
+
+
 def expression_features(var: pd.DataFrame) -> np.ndarray:
     """The positions of the genes that every sample measured, without antibodies and the like."""
     genes = _of_gene_type(var)
@@ -53,15 +80,15 @@ def expression_features(var: pd.DataFrame) -> np.ndarray:
 
 
 def _of_gene_type(var: pd.DataFrame) -> np.ndarray:
-    if _TYPE_COLUMN not in var:
+    if keys.FEATURE_TYPES not in var:
         return np.arange(len(var))
-    types = var[_TYPE_COLUMN].astype(object)
-    is_gene = (types == _GENE_EXPRESSION).to_numpy()
+    types = var[keys.FEATURE_TYPES].astype(object)
+    is_gene = (types == keys.GENE_EXPRESSION).to_numpy()
     # Features of a single other kind cannot distort any genes, and are what the user brought.
     if not is_gene.any() and types.nunique() > 1:
         raise InputError(
-            f"var[{_TYPE_COLUMN!r}] has {some(types.unique())} and no {_GENE_EXPRESSION!r}. "
-            "Subset to the features to analyse."
+            f"var[{keys.FEATURE_TYPES!r}] has {some(types.unique())} and no "
+            f"{keys.GENE_EXPRESSION!r}. Subset to the features to analyse."
         )
     return np.flatnonzero(is_gene) if is_gene.any() else np.arange(len(var))
 

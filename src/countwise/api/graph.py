@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
 from countwise.api import keys
 from countwise.api.embeddings import first_varying, points_of
+from countwise.api.labels import numbered
 from countwise.core.options import storage_key, whole, within
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError
@@ -66,9 +66,8 @@ def cluster(
         found = leiden_with_count(graph, int(n_clusters), seed=seed)
         params["n_clusters"] = int(n_clusters)
     params["resolution"] = found.resolution
-    names = [str(label) for label in range(found.count)]
     adata = adata.copy() if copy else adata
-    adata.obs[key_added] = pd.Categorical.from_codes(found.labels, names)
+    adata.obs[key_added] = numbered(found.labels)
     adata.uns[key_added] = {"params": params, "modularity": found.modularity}
     return adata if copy else None
 
@@ -128,7 +127,7 @@ def _neighbors_record(adata: AnnData, neighbors_key: str | None) -> Mapping[str,
 
 def _graph(adata: AnnData, neighbors_key: str | None) -> sparse.csr_matrix:
     """The connectivities as the steps need them: symmetric, positive and without loops."""
-    key = "connectivities"
+    key = keys.CONNECTIVITIES
     if neighbors_key not in (None, keys.NEIGHBORS):
         key = _neighbors_record(adata, neighbors_key).get("connectivities_key", "")
     if key not in adata.obsp:

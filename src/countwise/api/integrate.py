@@ -4,13 +4,12 @@ from anndata import AnnData
 
 from countwise.api import keys
 from countwise.api.embeddings import default_embedding, points_of, record_of
-from countwise.api.source import labels_of
+from countwise.api.labels import complete_labels
 from countwise.core.options import storage_key, whole, within
 from countwise.core.random import Rng, seed_of
-from countwise.errors import InputError, some
+from countwise.errors import InputError
 from countwise.steps.integration import DIVERSITY, MAX_DIVERSITY, MAX_ROUNDS, shifted_harmony
 
-_NAMES = keys.INTEGRATED, "integrated"
 _METHOD = "shifted_harmony"
 
 
@@ -73,13 +72,11 @@ def integrate(
     diversity = within("diversity", diversity, 0, MAX_DIVERSITY)
     max_rounds = whole("max_rounds", max_rounds)
     n_clusters = None if n_clusters is None else whole("n_clusters", n_clusters)
-    in_obsm, in_uns = _NAMES if key_added is None else (storage_key(key_added),) * 2
-    samples = labels_of(adata, sample, "sample")
-    if (unnamed := samples.codes < 0).any():
-        raise InputError(
-            f"obs[{sample!r}] is missing for {some(adata.obs_names[unnamed])}. "
-            "Name their sample, or remove those cells."
-        )
+    if key_added is not None:
+        storage_key(key_added)
+    in_obsm = key_added or keys.INTEGRATED
+    in_uns = key_added or keys.INTEGRATION
+    samples = complete_labels(adata, sample, "sample")
     use_rep = _uncorrected_embedding(adata) if use_rep is None else use_rep
     points = points_of(adata, use_rep, n_pcs)
     if use_rep in (in_obsm, f"X_{in_uns}"):

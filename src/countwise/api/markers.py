@@ -1,4 +1,4 @@
-"""Marker genes of an AnnData's groups, stored where scanpy looks for them."""
+"""Marker genes of an AnnData's groups."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -9,30 +9,17 @@ import pandas as pd
 from anndata import AnnData
 
 from countwise.api import keys
-from countwise.api.genes import gene_symbols
-from countwise.api.source import (
-    chosen_labels,
-    counts_of,
-    gene_mask,
-    labels_of,
-    sample_codes,
-    sample_column,
-)
+from countwise.api.genes import GeneMask, wanted_genes
+from countwise.api.labels import chosen_labels, labels_of, sample_codes, sample_column
+from countwise.api.marker_records import marker_table as marker_table
+from countwise.api.marker_records import write_markers
+from countwise.api.source import counts_of
 from countwise.core.counts import Counts
-from countwise.core.options import storage_key, whole
+from countwise.core.options import storage_key
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError, some, warn
 from countwise.steps.markers import Markers, find_markers
 
-# Each column of the table, with its record array in `uns` and that array's type.
-_RECORDS = {
-    "auc": ("auc", np.float32),
-    "log2_fold_change": ("logfoldchanges", np.float32),
-    "detected_in": ("detected_in", np.float32),
-    "detected_out": ("detected_out", np.float32),
-    "p_value": ("pvals", np.float64),
-    "p_adjusted": ("pvals_adj", np.float64),
-}
 _MAX_GROUPS = 2000
 
 
@@ -44,7 +31,7 @@ def markers(
     reference: Any | None = None,
     sample: str | Literal[False] | None = None,
     layer: str | None = None,
-    mask_var: str | Iterable[Any] | None = None,
+    mask_var: GeneMask = None,
     key_added: str = keys.MARKERS,
     rng: Rng = 0,
 ) -> pd.DataFrame:
@@ -91,8 +78,8 @@ def markers(
     >>> adata.var.loc[best["gene"], "marker_of"].tolist()
     ['type 1', 'type 2']
     """
-    if sample is None and (sample := sample_column(adata, analysed_by=True)) == groupby:
-        sample = None
+    if sample is None and (followed := sample_column(adata, analysed_by=True)) != groupby:
+        sample = followed
     contrast = Contrast(groupby, groups, reference, sample or None)
     store_markers(adata, contrast, equal_depth_test(seed_of(rng)), layer, mask_var, key_added)
     return marker_table(adata, key_added)
@@ -125,7 +112,7 @@ def store_markers(
     contrast: Contrast,
     test: Test,
     layer: str | None = None,
-    mask_var: str | Iterable[Any] | None = None,
+    mask_var: GeneMask = None,
     key: str = keys.MARKERS,
 ) -> None:
     """Do what `markers` does, without building its table."""
@@ -133,12 +120,14 @@ def store_markers(
     counts, features = counts_of(
         adata, layer, allow_empty=test.takes_empty_cells, allow_fractions=True
     )
-    labels, samples = group_labels(adata, contrast.groupby), sample_codes(adata, contrast.sample)[0]
-    if not (tested := gene_mask(adata, mask_var)[features]).any():
-        raise InputError("mask_var leaves no gene to test.")
+    labels = _comparable_labels(adata, contrast.groupby)
+    samples, _ = sample_codes(adata, contrast.sample)
+    tested = wanted_genes(adata.var, mask_var, features)
     groups, reference = _reported(labels, contrast)
 
-    def compare(cells: np.ndarray, codes: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+    def compare(
+        cells: np.ndarray, codes: np.ndarray, rows: np.ndarray | list[int]
+    ) -> list[np.ndarray]:
         own_samples = np.unique(samples[cells], return_inverse=True)[1]
         found = test.find(counts.select(cells=cells), codes[cells], tested, own_samples)
         return [values[rows] for values in vars(found).values()]
@@ -146,10 +135,10 @@ def store_markers(
     if reference is None:
         parts = [compare(labels.codes >= 0, labels.codes, labels.categories.get_indexer(groups))]
     else:
-        is_reference, first = np.asarray(labels == reference), np.array([0])
-        parts = [
-            compare(is_reference | (labels == group), 1 * is_reference, first) for group in groups
-        ]
+        # In each pair, the group has the code 0 and the reference 1.
+        is_reference = np.asarray(labels == reference)
+        codes = is_reference.astype(np.int64)
+        parts = [compare(is_reference | (labels == group), codes, [0]) for group in groups]
     found = Markers(*(np.concatenate(values) for values in zip(*parts, strict=True)))
     if not found.compared.all():
         warn(
@@ -164,16 +153,17 @@ def store_markers(
         "layer": layer,
     }
     params = test.params | {name: value for name, value in named.items() if value is not None}
-    _write(adata, key, found, groups, features[tested], params)
+    write_markers(adata, key, found, groups, features[tested], params)
 
 
 def _reported(labels: pd.Categorical, contrast: Contrast) -> tuple[list[str], str | None]:
     """The groups that get markers, and their reference."""
-    groupby, groups, reference = contrast.groupby, list(labels.categories), None
+    groups = list(labels.categories)
+    reference = None
     if contrast.groups is not None:
-        groups = chosen_labels(labels, contrast.groups, groupby)
+        groups = chosen_labels(labels, contrast.groups, contrast.groupby)
     if contrast.reference is not None and (contrast.reference != "rest" or "rest" in groups):
-        reference = chosen_labels(labels, contrast.reference, groupby)[0]
+        reference = chosen_labels(labels, contrast.reference, contrast.groupby)[0]
     sizes = labels.value_counts()
     if lone := [group for group in groups if sizes[group] == 1 and group != reference]:
         warn(f"A group of one cell has no markers: {some(lone)}.")
@@ -182,7 +172,7 @@ def _reported(labels: pd.Categorical, contrast: Contrast) -> tuple[list[str], st
     return groups, reference
 
 
-def group_labels(adata: AnnData, groupby: str) -> pd.Categorical:
+def _comparable_labels(adata: AnnData, groupby: str) -> pd.Categorical:
     """Labels that can be compared: at least two groups, one of them with several cells."""
     labels = labels_of(adata, groupby, "groupby")
     sizes = labels.value_counts()
@@ -192,78 +182,3 @@ def group_labels(adata: AnnData, groupby: str) -> pd.Categorical:
             f"obs[{groupby!r}] has {len(sizes):,} distinct values."
         )
     return labels
-
-
-def _write(
-    adata: AnnData,
-    key: str,
-    found: Markers,
-    groups: list[str],
-    features: np.ndarray,
-    params: dict[str, Any],
-) -> None:
-    """Store markers as record arrays with a field per group, each sorted best first."""
-    order = found.order
-
-    def records(rows: np.ndarray, dtype: type) -> np.ndarray:
-        return np.rec.fromarrays(list(rows), dtype=[(group, dtype) for group in groups])
-
-    def ranked(values: np.ndarray, dtype: type) -> np.ndarray:
-        return records(np.take_along_axis(values, order, 1), dtype)
-
-    scanpy_params = {"use_raw": False, "corr_method": "benjamini-hochberg"}
-    adata.uns[key] = {
-        "params": params | scanpy_params,
-        "names": records(adata.var_names.to_numpy(object)[features][order], object),
-        "positions": records(features[order], np.int32),
-        "scores": ranked(found.z, np.float32),
-        **{
-            name: ranked(getattr(found, column), dtype)
-            for column, (name, dtype) in _RECORDS.items()
-        },
-    }
-
-
-def marker_table(
-    adata: AnnData, key: str = keys.MARKERS, *, n_genes: int | None = None
-) -> pd.DataFrame:
-    """The table that `markers` returned, from ``uns[key]``.
-
-    Parameters
-    ----------
-    adata
-        Cells on which `markers` or `run` has been called.
-    key
-        The entry of `uns` that holds the markers.
-    n_genes
-        Keep only this many of each group's best genes.
-    """
-    stored = adata.uns.get(key, {})
-    if "auc" not in stored:
-        raise InputError(f"uns[{key!r}] holds no markers from countwise. Call cw.markers first.")
-    groups = list(stored["names"].dtype.names)
-    top = slice(None if n_genes is None else whole("n_genes", n_genes))
-
-    def column(name: str) -> np.ndarray:
-        return np.concatenate([stored[name][group][top] for group in groups])
-
-    genes = column("names").astype(object)
-    per_group = len(genes) // len(groups)
-    return pd.DataFrame(
-        {
-            "group": pd.Categorical.from_codes(np.arange(len(groups)).repeat(per_group), groups),
-            "rank": np.tile(np.arange(1, per_group + 1), len(groups)),
-            "gene": genes,
-            "symbol": _symbols(adata.var, genes, column("positions")),
-            **{heading: column(name) for heading, (name, _) in _RECORDS.items()},
-        }
-    )
-
-
-def _symbols(var: pd.DataFrame, genes: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """By position, as names may repeat; by name if the genes have since been subset."""
-    names, symbols = var.index.to_numpy(object), gene_symbols(var)
-    if positions.max() < len(names) and (names[positions] == genes).all():
-        return symbols[positions]
-    symbol_of = dict(zip(names, symbols, strict=True))
-    return np.array([symbol_of.get(gene, gene) for gene in genes], object)

@@ -6,12 +6,12 @@ from anndata import AnnData
 
 from countwise.api import keys
 from countwise.api.embeddings import default_embedding, points_of
-from countwise.api.fits import Applied, Fit, apply_method, method_of
-from countwise.api.transform import annotate_genes, selection_mask
+from countwise.api.fits import apply_method, method_of
+from countwise.api.fitted import Applied, Fit
+from countwise.api.genes import GeneMask
 from countwise.core.options import storage_key, whole
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError, warn
-from countwise.methods.model import Metric
 from countwise.steps.graph import connectivities, distance_graph
 from countwise.steps.neighbors import Neighbors, nearest_neighbors
 
@@ -26,6 +26,8 @@ def neighbors(
     use_rep: str | None = None,
     n_pcs: int | None = None,
     exact: bool | None = None,
+    layer: str | None = None,
+    mask_var: GeneMask = None,
     key_added: str | None = None,
     rng: Rng = 0,
     copy: bool = False,
@@ -58,8 +60,8 @@ def neighbors(
         A seed or generator for the approximate search.
     copy
         Annotate and return a copy.
-    **options
-        With a `method`: its options, `layer` and `mask_var`.
+    layer, mask_var, **options
+        With a `method`, as for `transform`.
 
     Examples
     --------
@@ -78,21 +80,17 @@ def neighbors(
         storage_key(key_added)
     if exact not in (None, True, False):
         raise InputError(f"exact must be True, False or None, not {exact!r}.")
-    if method is None and options:
-        raise InputError(f"{next(iter(options))} applies only when a method is named.")
+    of_counts = {"layer": layer, "mask_var": mask_var}
+    of_method = [*(name for name, value in of_counts.items() if value is not None), *options]
+    if method is None and of_method:
+        raise InputError(f"{of_method[0]} applies only when a method is named.")
     if method is not None and (use_rep is not None or n_pcs is not None):
         raise InputError("A method's distances come from the counts, not use_rep or n_pcs.")
     adata = adata.copy() if copy else adata
-    if method is not None:
-        link_by_method(adata, method, n_neighbors, seed, options, exact, key_added)
-        return adata if copy else None
-    k, use_rep = (
-        _n_others(adata, n_neighbors),
-        default_embedding(adata) if use_rep is None else use_rep,
-    )
-    found = nearest_neighbors(points_of(adata, use_rep, n_pcs), k, exact=exact, seed=seed)
-    params = {"metric": "euclidean", "use_rep": use_rep, "random_state": seed}
-    _store(adata, found, params | ({} if n_pcs is None else {"n_pcs": int(n_pcs)}), key_added)
+    if method is None:
+        _link_in_embedding(adata, use_rep, n_pcs, n_neighbors, seed, exact, key_added)
+    else:
+        link_by_method(adata, method, n_neighbors, seed, options, exact, key_added, layer, mask_var)
     return adata if copy else None
 
 
@@ -104,23 +102,39 @@ def link_by_method(
     options: dict[str, Any],
     exact: bool | None = None,
     key_added: str | None = None,
+    layer: str | None = None,
+    mask_var: GeneMask = None,
 ) -> Applied:
     """Do what `neighbors` does with a method, and return the fit."""
-    if not issubclass((entry := method_of(method)).model, Metric):
+    entry = method_of(method)
+    if entry.gives != "neighbors":
         raise InputError(f"{entry.name} has no distance of its own. Call cw.embed with it first.")
-    k, layer, mask_var = (
-        _n_others(adata, n_neighbors),
-        options.pop("layer", None),
-        options.pop("mask_var", None),
-    )
+    k = _n_others(adata, n_neighbors)
     applied = apply_method(adata, method, layer, mask_var, seed, options)
-    model = applied.fit.parameters.model
-    assert isinstance(model, Metric)
     params = {"metric": entry.name, "options": applied.fit.set_options, "random_state": seed}
-    _store(adata, model.neighbors(*applied.selection(), k, exact), params, key_added)
-    annotate_genes(adata, applied, entry.name)
-    adata.var[keys.SELECTED_GENES] = selection_mask(applied, adata.n_vars)
+    _store(adata, applied.neighbors(k, exact), params, key_added)
+    applied.describe_genes(adata.var, entry.name)
+    applied.mark_genes(adata.var)
     return applied
+
+
+def _link_in_embedding(
+    adata: AnnData,
+    use_rep: str | None,
+    n_pcs: int | None,
+    n_neighbors: int,
+    seed: int,
+    exact: bool | None,
+    key_added: str | None,
+) -> None:
+    k = _n_others(adata, n_neighbors)
+    if use_rep is None:
+        use_rep = default_embedding(adata)
+    found = nearest_neighbors(points_of(adata, use_rep, n_pcs), k, exact=exact, seed=seed)
+    params = {"metric": "euclidean", "use_rep": use_rep, "random_state": seed}
+    if n_pcs is not None:
+        params["n_pcs"] = int(n_pcs)
+    _store(adata, found, params, key_added)
 
 
 def _n_others(adata: AnnData, n_neighbors: int) -> int:
@@ -133,15 +147,17 @@ def _n_others(adata: AnnData, n_neighbors: int) -> int:
 
 def _store(adata: AnnData, found: Neighbors, params: dict[str, Any], key: str | None) -> None:
     prefix = "" if key in (None, keys.NEIGHBORS) else f"{key}_"
-    adata.obsp[f"{prefix}connectivities"] = connectivities(found)
-    adata.obsp[f"{prefix}distances"] = distance_graph(found)
+    weights_key = prefix + keys.CONNECTIVITIES
+    distances_key = prefix + keys.DISTANCES
+    adata.obsp[weights_key] = connectivities(found)
+    adata.obsp[distances_key] = distance_graph(found)
     search = {
         "n_neighbors": found.indices.shape[1] + 1,
         "method": "umap",
         "exact": bool(found.exact),
     }
     adata.uns[key or keys.NEIGHBORS] = {
-        "connectivities_key": f"{prefix}connectivities",
-        "distances_key": f"{prefix}distances",
+        "connectivities_key": weights_key,
+        "distances_key": distances_key,
         "params": search | params,
     }

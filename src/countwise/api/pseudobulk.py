@@ -5,9 +5,11 @@ import pandas as pd
 from anndata import AnnData
 
 from countwise.api import keys
-from countwise.api.source import counts_of, labels_of, sample_column
+from countwise.api.labels import labels_of, sample_column
+from countwise.api.source import counts_of
 from countwise.core.groups import group_totals
 from countwise.core.memory import require_memory
+from countwise.core.options import whole
 from countwise.errors import InputError
 
 
@@ -47,6 +49,7 @@ def pseudobulk(
     >>> cw.pseudobulk(adata, "label", "donor").obs_names.tolist()
     ['type 1_a', 'type 1_b', 'type 2_a', 'type 2_b']
     """
+    whole("min_cells", min_cells, least=0)
     counts, features = counts_of(adata, layer, allow_empty=True, allow_fractions=True)
     if (sample := sample or sample_column(adata)) is None:
         raise InputError("Name the column of obs that holds the samples.")

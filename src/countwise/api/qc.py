@@ -7,8 +7,9 @@ import pandas as pd
 from anndata import AnnData
 
 from countwise.api import keys
-from countwise.api.genes import mitochondrial
-from countwise.api.source import Source, counts_of, gene_mask, sample_codes
+from countwise.api.genes import gene_mask, mitochondrial
+from countwise.api.labels import sample_codes
+from countwise.api.source import Source, counts_of
 from countwise.core.groups import members
 from countwise.errors import InputError
 from countwise.steps.qc import (
@@ -84,19 +85,22 @@ def annotate_quality(
     adapt: bool,
 ) -> None:
     """Do what `qc` does. Unless told to `adapt`, only `overrides` and emptiness fail a cell."""
-    totals, detected = source.counts.depths, source.counts.exact.margins.cell_detected
-    is_mito = mitochondrial(adata.var) if mito_genes is None else gene_mask(adata, list(mito_genes))
-    is_mito, mito_percent = is_mito[source.features], None
-    if is_mito.any():
-        mito_totals = source.counts.select(genes=is_mito).depths
-        mito_percent = 100 * mito_totals / np.maximum(totals, 1)
-    elif overrides.max_mito is not None:
+    is_mito = _mito_mask(adata.var, mito_genes)[source.features]
+    if overrides.max_mito is not None and not is_mito.any():
         raise InputError("max_mito needs mitochondrial genes, and none was found: name them.")
-    measures, (codes, names) = Measures(totals, detected, mito_percent), sample_codes(adata, sample)
-    samples, reasons = members(codes), np.empty(adata.n_obs, object)
-    limits = (
-        thresholds_by_sample(measures, samples, overrides) if adapt else [overrides] * len(names)
-    )
+    totals = source.counts.depths
+    detected = source.counts.exact.margins.cell_detected
+    mito_percent = None
+    if is_mito.any():
+        mito_percent = 100 * source.counts.select(genes=is_mito).depths / np.maximum(totals, 1)
+    measures = Measures(totals, detected, mito_percent)
+
+    codes, names = sample_codes(adata, sample)
+    samples = members(codes)
+    limits = [overrides] * len(samples)
+    if adapt:
+        limits = thresholds_by_sample(measures, samples, overrides)
+    reasons = np.empty(adata.n_obs, object)
     for cells, own in zip(samples, limits, strict=True):
         reasons[cells] = reasons_to_set_aside(*measures.of(cells), own)
 
@@ -119,3 +123,9 @@ def annotate_quality(
             n_passed=[len(cells) for cells in passed],
             median_counts=[np.median(totals[cells]) if len(cells) else np.nan for cells in passed],
         )
+
+
+def _mito_mask(var: pd.DataFrame, names: Iterable[str] | None) -> np.ndarray:
+    if names is None:
+        return mitochondrial(var)
+    return gene_mask(var, [names] if isinstance(names, str) else names)

@@ -2,8 +2,7 @@
 
 from anndata import AnnData
 
-from countwise.api.source import validated
-from countwise.api.transform import layer_key
+from countwise.api.source import new_layer_key, validated
 from countwise.core.fractions import Rounded
 from countwise.core.random import Rng, seed_of
 
@@ -28,7 +27,7 @@ def round_counts(
     layer, key_added, rng, copy
         As for `transform`.
     """
-    key = layer_key(key_added, layer, None)
+    key = new_layer_key(key_added, layer)
     whole = Rounded(validated(adata, layer, allow_fractions=True).exact, seed_of(rng)).to_csr()
     adata = adata.copy() if copy else adata
     adata.layers[key] = whole

@@ -1,6 +1,5 @@
-"""From an AnnData to validated Counts, and to the labels and masks that go with them."""
+"""From an AnnData to validated Counts."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +8,12 @@ from anndata import AnnData
 
 from countwise.api import keys
 from countwise.api.dataset import Dataset
-from countwise.api.genes import expression_features, find_genes
+from countwise.api.genes import expression_features
+from countwise.api.labels import labels_of as labels_of
+from countwise.api.labels import sample_codes as sample_codes
 from countwise.core.counts import Counts
 from countwise.core.csr import NotCountsError
+from countwise.core.options import storage_key
 from countwise.errors import InputError, plural, some
 from countwise.io.lazy import any_counts
 
@@ -37,8 +39,7 @@ def counts_of(
     allow_fractions: bool = False,
 ) -> Source:
     """Validate `X` or a layer. Empty cells and fractional counts are errors unless allowed."""
-    if not isinstance(adata, AnnData):
-        raise InputError(f"An AnnData is needed, not a {type(adata).__name__}. See cw.read.")
+    require_anndata(adata)
     _refuse_transposed(adata)
     try:
         counts = validated(adata, layer, allow_fractions=allow_fractions)
@@ -59,6 +60,18 @@ def counts_of(
     return Source(counts, features)
 
 
+def require_anndata(adata: object) -> None:
+    if not isinstance(adata, AnnData):
+        raise InputError(f"An AnnData is needed, not a {type(adata).__name__}. See cw.read.")
+
+
+def new_layer_key(key: str, layer: str | None) -> str:
+    """Check the name for a layer that is to be made from the counts in `layer`."""
+    if storage_key(key) == layer:
+        raise InputError(f"layers[{key!r}] holds the counts, so the result needs another name.")
+    return key
+
+
 def matrix_name(layer: str | None) -> str:
     return "X" if layer is None else f"layers[{layer!r}]"
 
@@ -76,62 +89,6 @@ def places_with_counts(adata: AnnData) -> list[str]:
 def layer_names(adata: AnnData) -> list[str]:
     # From anndata 0.13 on, X is the layer named None.
     return [name for name in adata.layers if name is not None]
-
-
-def obs_column(adata: AnnData, name: str, purpose: str) -> pd.Series:
-    if not isinstance(name, str) or name not in adata.obs:
-        raise InputError(
-            f"{purpose} names no column of obs: {name!r}. It has {some(adata.obs.columns, 12)}."
-        )
-    return adata.obs[name]
-
-
-def labels_of(adata: AnnData, name: str, purpose: str) -> pd.Categorical:
-    """A column of `obs` as categories of text, all in use. Missing values have the code -1."""
-    labels = pd.Categorical(obs_column(adata, name, purpose)).remove_unused_categories()
-    return labels.rename_categories([str(label) for label in labels.categories])
-
-
-def chosen_labels(labels: pd.Categorical, wanted: Any, column: str) -> list[str]:
-    """One or several of the labels, as text."""
-    names = list(dict.fromkeys(str(name) for name in np.atleast_1d(np.asarray(wanted, object))))
-    if (unknown := [name for name in names if name not in labels.categories]) or not names:
-        raise InputError(
-            f"obs[{column!r}] has no group {some(unknown)}. It has {some(labels.categories, 12)}."
-        )
-    return names
-
-
-def sample_codes(adata: AnnData, sample: str | None) -> tuple[np.ndarray, list[str]]:
-    """Each cell's sample from 0, and their names. Cells that name none make one more."""
-    if sample is None:
-        return np.zeros(adata.n_obs, np.int64), ["all"]
-    labels = labels_of(adata, sample, "sample")
-    codes, names = labels.codes.astype(np.int64), list(labels.categories)
-    return np.where(codes < 0, len(names), codes), names + ["(no sample)"] * bool((codes < 0).any())
-
-
-def sample_column(adata: AnnData, *, analysed_by: bool = False) -> str | None:
-    """The column of samples that a run recorded; if asked, only one that its steps followed."""
-    choices = adata.uns.get(keys.RUN, {}).get("choices", {})
-    known = choices.get("sample") in adata.obs and (choices.get("by_sample") or not analysed_by)
-    return choices["sample"] if known else None
-
-
-def gene_mask(adata: AnnData, mask_var: str | Iterable[Any] | None) -> np.ndarray:
-    """A mask over `var`, from a boolean column's name, a mask, or a list of genes."""
-    if mask_var is None:
-        return np.ones(adata.n_vars, bool)
-    if isinstance(mask_var, str):
-        if mask_var not in adata.var or not pd.api.types.is_bool_dtype(adata.var[mask_var]):
-            raise InputError(f"mask_var names no true-or-false column of var: {mask_var!r}.")
-        return adata.var[mask_var].to_numpy(bool, na_value=False)
-    items = np.asarray(list(mask_var))
-    if items.dtype != bool:
-        return np.isin(np.arange(adata.n_vars), find_genes(adata.var, items))
-    if items.shape != (adata.n_vars,):
-        raise InputError(f"mask_var has {len(items):,} values for {plural(adata.n_vars, 'gene')}.")
-    return items
 
 
 def validated(adata: AnnData, layer: str | None, *, allow_fractions: bool = False) -> Counts:

@@ -11,8 +11,8 @@ from anndata.utils import make_index_unique
 from countwise.api import keys
 from countwise.api.embeddings import default_embedding, points_of
 from countwise.api.graph import cluster
+from countwise.api.labels import chosen_labels, labels_of
 from countwise.api.neighbors import neighbors
-from countwise.api.source import chosen_labels, labels_of
 from countwise.core.options import storage_key
 from countwise.core.random import Rng, seed_of
 from countwise.errors import warn
@@ -49,36 +49,42 @@ def subcluster(
     key_added, rng, copy
         Likewise.
     """
-    seed, key, labels = seed_of(rng), storage_key(key_added), labels_of(adata, groupby, "groupby")
-    chosen, codes = chosen_labels(labels, groups, groupby), np.full(adata.n_obs, -1)
-    names: list[str] = []
-    asked = {"resolution": resolution} if n_clusters is None else {"n_clusters": n_clusters}
-    for name in labels.categories:
-        cells, parts = np.flatnonzero(labels == name), None
-        if name in chosen and len(cells) < _FEWEST:
-            warn(f"{name!r} has too few cells to split.")
-        elif name in chosen:
-            part = _linked_part(adata, cells, seed)
-            cluster(part, rng=seed, **asked)  # type: ignore[arg-type]
-            parts = part.obs[keys.CLUSTER].cat
-        codes[cells] = len(names) + (0 if parts is None else parts.codes.to_numpy(int))
-        names += [name] if parts is None else [f"{name}.{number}" for number in parts.categories]
-    adata = adata.copy() if copy else adata
-    adata.obs[key] = pd.Categorical.from_codes(
-        codes, make_index_unique(pd.Index(names, dtype=object))
+    seed = seed_of(rng)
+    storage_key(key_added)
+    labels = labels_of(adata, groupby, "groupby")
+    chosen = chosen_labels(labels, groups, groupby)
+    asked: dict[str, Any] = (
+        {"resolution": resolution} if n_clusters is None else {"n_clusters": n_clusters}
     )
-    adata.uns[key] = {
-        "params": {"groupby": groupby, "groups": chosen, "random_state": seed, **asked}
-    }
-    adata.uns.pop(f"{key}_colors", None)
+    codes = np.full(adata.n_obs, -1)
+    names: list[str] = []
+    for name in labels.categories:
+        cells = np.flatnonzero(labels == name)
+        codes[cells] = len(names)
+        if name in chosen and len(cells) >= _FEWEST:
+            part = _linked_part(adata, cells, seed)
+            cluster(part, rng=seed, **asked)
+            parts = part.obs[keys.CLUSTER].cat
+            codes[cells] += parts.codes.to_numpy()
+            names += [f"{name}.{number}" for number in parts.categories]
+        else:
+            if name in chosen:
+                warn(f"{name!r} has too few cells to split.")
+            names.append(name)
+    categories = make_index_unique(pd.Index(names, dtype=object))
+    params = {"groupby": groupby, "groups": chosen, "random_state": seed, **asked}
+    adata = adata.copy() if copy else adata
+    adata.obs[key_added] = pd.Categorical.from_codes(codes, categories)
+    adata.uns[key_added] = {"params": params}
+    adata.uns.pop(f"{key_added}_colors", None)
     return adata if copy else None
 
 
 def _linked_part(adata: AnnData, cells: np.ndarray, seed: int) -> AnnData:
     part = AnnData(obs=pd.DataFrame(index=np.arange(len(cells)).astype(str)))
     params = adata.uns.get(keys.NEIGHBORS, {}).get("params", {})
-    if "use_rep" not in params and "connectivities" in adata.obsp:
-        part.obsp["connectivities"] = adata.obsp["connectivities"].tocsr()[cells][:, cells]
+    if "use_rep" not in params and keys.CONNECTIVITIES in adata.obsp:
+        part.obsp[keys.CONNECTIVITIES] = adata.obsp[keys.CONNECTIVITIES].tocsr()[cells][:, cells]
         return part
     use_rep = params.get("use_rep") or default_embedding(adata)
     part.obsm[keys.PCA] = points_of(adata, use_rep, params.get("n_pcs"))[cells]

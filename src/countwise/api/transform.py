@@ -1,18 +1,17 @@
 """Transformed values as a layer."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from anndata import AnnData
 
-from countwise.api import keys
-from countwise.api.fits import Applied, Fit, apply_method, method_of
-from countwise.core.options import storage_key
+from countwise.api.fits import apply_method, method_of
+from countwise.api.fitted import Applied, Fit
+from countwise.api.genes import GeneMask
+from countwise.api.source import new_layer_key
 from countwise.core.random import Rng
 from countwise.core.streamed import Streamed
 from countwise.errors import InputError
-from countwise.methods.model import Embedder, Transformation
 from countwise.methods.registry import DEFAULT_METHOD
 from countwise.methods.sctransform import Sctransform
 
@@ -27,7 +26,7 @@ def transform(
     method: str | Fit = DEFAULT_METHOD,
     *,
     layer: str | None = None,
-    mask_var: str | Iterable[Any] | None = None,
+    mask_var: GeneMask = None,
     key_added: str | None = None,
     rng: Rng = 0,
     copy: bool = False,
@@ -76,7 +75,7 @@ def transform(
     True
     """
     require_values(method)
-    key = layer_key(method, layer, key_added)
+    key = new_layer_key(method_of(method).name if key_added is None else key_added, layer)
     applied = apply_method(adata, method, layer, mask_var, rng, options)
     values = transformed_layer(applied, adata.n_vars).to_memory(f"layers[{key!r}]", _SMALLER_WAYS)
     adata = adata.copy() if copy else adata
@@ -105,14 +104,13 @@ def corrected_counts(
     adata, layer, key_added, rng, copy
         As for `transform`.
     """
-    method = fit or "sctransform"
-    key = layer_key(method, layer, key_added)
-    applied = apply_method(adata, method, layer, None, rng, {})
-    if not isinstance(model := applied.fit.parameters.model, Sctransform):
+    key = new_layer_key(key_added, layer)
+    applied = apply_method(adata, fit or "sctransform", layer, rng=rng)
+    if not isinstance(model := applied.model, Sctransform):
         raise InputError(f"Corrected counts need a fit of sctransform, not {applied.fit.method}.")
     values = Streamed.in_columns(
         lambda: model.corrected(applied.counts, applied.cells, applied.genes),
-        applied.columns[applied.genes],
+        applied.positions,
         adata.shape,
         int(applied.counts.margins.cell_detected.sum()),
         np.int64,
@@ -124,24 +122,16 @@ def corrected_counts(
 
 def require_values(method: str | Fit) -> None:
     """Refuse a method that has no value for each count."""
-    if not issubclass((entry := method_of(method)).model, Transformation):
-        gives = (
-            "an embedding: use cw.embed"
-            if issubclass(entry.model, Embedder)
-            else "neighbours: use cw.neighbors"
-        )
+    entry = method_of(method)
+    if entry.gives != "values":
+        instead = {
+            "embedding": "an embedding: use cw.embed",
+            "neighbors": "neighbours: use cw.neighbors",
+        }
         raise InputError(
-            f"{entry.name} gives no transformed values, but {gives} or `countwise run`."
+            f"{entry.name} gives no transformed values, but {instead[entry.gives]} or `countwise "
+            "run`."
         )
-
-
-def layer_key(method: str | Fit, layer: str | None, key_added: str | None) -> str:
-    """The name for a method's layer, which must not be that of the counts."""
-    name = method.method if isinstance(method, Fit) else method
-    key = storage_key(name if key_added is None else key_added)
-    if key == layer:
-        raise InputError(f"layers[{key!r}] holds the counts, so the result needs another name.")
-    return key
 
 
 def transformed_layer(applied: Applied, n_vars: int) -> Streamed:
@@ -150,20 +140,13 @@ def transformed_layer(applied: Applied, n_vars: int) -> Streamed:
     n_stored = None
     if matrix.keeps_zeros:
         n_stored = int(applied.counts.margins.gene_detected[applied.genes].sum())
-    columns = applied.columns[applied.genes]
-    return Streamed.in_columns(matrix.blocks, columns, (matrix.shape[0], n_vars), n_stored)
+    return Streamed.in_columns(
+        matrix.blocks, applied.positions, (matrix.shape[0], n_vars), n_stored
+    )
 
 
 def annotate_genes(adata: AnnData, applied: Applied, key: str) -> None:
     """Write what the fit says of each gene to `var`, and the selection if one was made."""
-    columns = applied.columns[applied.fit.parameters.modelled]
-    for name, values in applied.fit.parameters.model.gene_columns().items():
-        column = np.full(adata.n_vars, False if values.dtype == bool else np.nan)
-        column[columns[columns >= 0]] = values[columns >= 0]
-        adata.var[f"{key}_{name}"] = column
+    applied.describe_genes(adata.var, key)
     if applied.fit.options["n_genes"] is not None:
-        adata.var[keys.SELECTED_GENES] = selection_mask(applied, adata.n_vars)
-
-
-def selection_mask(applied: Applied, n_vars: int) -> np.ndarray:
-    return np.isin(np.arange(n_vars), applied.columns[applied.genes])
+        applied.mark_genes(adata.var)

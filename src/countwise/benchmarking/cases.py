@@ -10,7 +10,8 @@ from anndata import AnnData
 
 from countwise import metrics
 from countwise.api.dataset import Dataset
-from countwise.api.source import counts_of, obs_column
+from countwise.api.labels import obs_column
+from countwise.api.source import counts_of
 from countwise.benchmarking.plan import PUBLISHED_DIMS, Plan, Source
 from countwise.core.counts import Counts
 from countwise.core.subsample import SubsampledCells, subsample_rows

@@ -45,11 +45,11 @@ def transform(
     """Write the input with a layer of transformed values, named after the method."""
     with working(), ExitStack() as stack:
         from countwise.api.dataset import Dataset
-        from countwise.api.fits import apply_method, load_fit
-        from countwise.api.source import validated
+        from countwise.api.fits import apply_method, method_of
+        from countwise.api.fitted import load_fit
+        from countwise.api.source import new_layer_key, validated
         from countwise.api.transform import (
             annotate_genes,
-            layer_key,
             require_values,
             transformed_layer,
         )
@@ -67,7 +67,7 @@ def transform(
             raise InputError("--save-fit and --output name the same file.")
         chosen = load_fit(fit) if fit else get_method(method or DEFAULT_METHOD).name
         require_values(chosen)
-        key = layer_key(chosen, layer, None)
+        key = new_layer_key(method_of(chosen).name, layer)
         options = shared.method_options(context.params)
         stack.enter_context(shared.resources(context.params))
 

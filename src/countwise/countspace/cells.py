@@ -1,16 +1,14 @@
 """Dot products between cells, their embeddings and their clusters."""
 
-from collections.abc import Iterable
-from typing import Any
-
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 
 from countwise.api import keys
 from countwise.api.embed import embed as embed_with
 from countwise.api.embeddings import spectrum_of
-from countwise.api.source import counts_of, gene_mask
+from countwise.api.genes import GeneMask, wanted_genes
+from countwise.api.labels import numbered
+from countwise.api.source import counts_of
 from countwise.core.options import storage_key, whole
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError, plural
@@ -19,7 +17,7 @@ from countwise.steps.spectral import k_means
 
 
 def dot_products(
-    adata: AnnData, *, layer: str | None = None, mask_var: str | Iterable[Any] | None = None
+    adata: AnnData, *, layer: str | None = None, mask_var: GeneMask = None
 ) -> np.ndarray:
     """The cells x cells matrix of dot products, as `int64`, if it fits in memory.
 
@@ -36,7 +34,7 @@ def dot_products(
     [[5, 3], [3, 9]]
     """
     counts, features = counts_of(adata, layer, allow_empty=True)
-    return pairwise.dot_products(counts.select(genes=gene_mask(adata, mask_var)[features]))
+    return pairwise.dot_products(counts.select(genes=wanted_genes(adata.var, mask_var, features)))
 
 
 def embed(
@@ -44,7 +42,7 @@ def embed(
     n_comps: int = 10,
     *,
     layer: str | None = None,
-    mask_var: str | Iterable[Any] | None = None,
+    mask_var: GeneMask = None,
     key_added: str | None = None,
     rng: Rng = 0,
     copy: bool = False,
@@ -62,14 +60,16 @@ def embed(
     adata, layer, mask_var, key_added, rng, copy
         As for `countwise.embed`.
     """
-    shared = {
-        "layer": layer,
-        "mask_var": mask_var,
-        "key_added": key_added,
-        "rng": rng,
-        "copy": copy,
-    }
-    return embed_with(adata, "countland", n_comps=n_comps, **shared)  # type: ignore[arg-type]
+    return embed_with(
+        adata,
+        "countland",
+        n_comps=n_comps,
+        layer=layer,
+        mask_var=mask_var,
+        key_added=key_added,
+        rng=rng,
+        copy=copy,
+    )
 
 
 def cluster(
@@ -114,9 +114,9 @@ def cluster(
     """
     seed, key = seed_of(rng), storage_key(key_added)
     use_rep, spectrum = spectrum_of(adata, use_rep)
-    n_clusters = whole(
-        "n_clusters", spectrum["suggested_clusters"] if n_clusters is None else n_clusters
-    )
+    if n_clusters is None:
+        n_clusters = spectrum["suggested_clusters"]
+    n_clusters = whole("n_clusters", n_clusters)
     n_comps = n_clusters if n_comps is None else whole("n_comps", n_comps)
     points = np.asarray(adata.obsm[use_rep])
     if n_comps > points.shape[1]:
@@ -126,7 +126,7 @@ def cluster(
         )
     labels = k_means(points[:, :n_comps], n_clusters, seed)
     adata = adata.copy() if copy else adata
-    adata.obs[key] = pd.Categorical.from_codes(labels, np.arange(labels.max() + 1).astype(str))
+    adata.obs[key] = numbered(labels)
     params = {
         "n_clusters": n_clusters,
         "n_comps": n_comps,

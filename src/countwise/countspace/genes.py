@@ -1,15 +1,14 @@
 """Counts that genes share, the clusters of genes that follow, and their sums."""
 
-from collections.abc import Iterable
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
 from countwise.api import keys
-from countwise.api.source import counts_of, gene_mask, validated
+from countwise.api.genes import GeneMask, wanted_genes
+from countwise.api.labels import membership
+from countwise.api.source import counts_of, validated
 from countwise.core.counts import Counts
 from countwise.core.options import storage_key, whole
 from countwise.core.random import Rng, seed_of
@@ -20,7 +19,7 @@ from countwise.steps.spectral import k_means, spectral_embedding
 
 
 def shared_counts(
-    adata: AnnData, *, layer: str | None = None, mask_var: str | Iterable[Any] | None = None
+    adata: AnnData, *, layer: str | None = None, mask_var: GeneMask = None
 ) -> pd.DataFrame:
     """For each pair of genes, the smaller of their two counts, summed over all cells.
 
@@ -46,7 +45,7 @@ def cluster_genes(
     n_clusters: int,
     *,
     layer: str | None = None,
-    mask_var: str | Iterable[Any] | None = None,
+    mask_var: GeneMask = None,
     key_added: str = keys.META_GENES,
     rng: Rng = 0,
     copy: bool = False,
@@ -120,18 +119,15 @@ def meta_genes(
 
 
 def _chosen_genes(
-    adata: AnnData, layer: str | None, mask_var: str | Iterable[Any] | None
+    adata: AnnData, layer: str | None, mask_var: GeneMask
 ) -> tuple[Counts, np.ndarray]:
     counts, features = counts_of(adata, layer, allow_empty=True)
-    if not (wanted := gene_mask(adata, mask_var)[features]).any():
-        raise InputError("mask_var leaves no gene.")
+    wanted = wanted_genes(adata.var, mask_var, features)
     return counts.select(genes=wanted), features[wanted]
 
 
 def _add_up(counts: Counts, codes: np.ndarray, n_groups: int) -> sparse.csr_matrix:
     """Cells x groups of genes. A gene with the code -1 is in no group."""
-    genes = np.flatnonzero(codes >= 0)
-    ones, shape = np.ones(len(genes), np.int64), (counts.n_genes, n_groups)
-    membership = sparse.csr_matrix((ones, (genes, codes[genes])), shape)
-    sums = counts.map(lambda block: block.to_csr() @ membership, "Adding up genes")
+    groups = membership(codes, n_groups)
+    sums = counts.map(lambda block: block.to_csr() @ groups, "Adding up genes")
     return sparse.vstack(list(sums), format="csr")

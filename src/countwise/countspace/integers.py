@@ -1,6 +1,5 @@
 """The counts approximated in whole numbers."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from anndata import AnnData
 from countwise.api import keys
 from countwise.api.embed import embed
 from countwise.api.fits import apply_method
+from countwise.api.genes import GeneMask
 from countwise.core.options import whole
 from countwise.core.random import Rng, seed_of
 
@@ -22,7 +22,7 @@ def approximate(
     u_bounds: tuple[int, int] = (0, 5),
     v_bounds: tuple[int, int] = (0, 10),
     layer: str | None = None,
-    mask_var: str | Iterable[Any] | None = None,
+    mask_var: GeneMask = None,
     key_added: str | None = None,
     rng: Rng = 0,
     copy: bool = False,
@@ -44,9 +44,16 @@ def approximate(
         As for `countwise.embed`.
     """
     options = _options(u_bounds, v_bounds)
-    options |= {"layer": layer, "mask_var": mask_var}
     return embed(
-        adata, _METHOD, n_comps=n_comps, key_added=key_added, rng=rng, copy=copy, **options
+        adata,
+        _METHOD,
+        n_comps=n_comps,
+        layer=layer,
+        mask_var=mask_var,
+        key_added=key_added,
+        rng=rng,
+        copy=copy,
+        **options,
     )
 
 
@@ -57,7 +64,7 @@ def elbow(
     u_bounds: tuple[int, int] = (0, 5),
     v_bounds: tuple[int, int] = (0, 10),
     layer: str | None = None,
-    mask_var: str | Iterable[Any] | None = None,
+    mask_var: GeneMask = None,
     rng: Rng = 0,
     copy: bool = False,
 ) -> AnnData | None:

@@ -1,14 +1,14 @@
 """Markers by detection or by plain rank sums."""
 
-from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 import pandas as pd
 from anndata import AnnData
 
 from countwise.api import keys
-from countwise.api.markers import Contrast, Test, marker_table, store_markers
+from countwise.api.genes import GeneMask
+from countwise.api.marker_records import marker_table
+from countwise.api.markers import Contrast, Test, store_markers
 from countwise.core.options import one_of
 from countwise.steps.markers import plain_markers
 
@@ -19,7 +19,7 @@ def markers(
     method: str = "detection",
     *,
     layer: str | None = None,
-    mask_var: str | Iterable[Any] | None = None,
+    mask_var: GeneMask = None,
     key_added: str = keys.MARKERS,
 ) -> pd.DataFrame:
     """Rank each group's genes as countland does, into the table of `countwise.markers`.

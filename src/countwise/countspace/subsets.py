@@ -6,8 +6,7 @@ import numpy as np
 from anndata import AnnData
 
 from countwise.api import keys
-from countwise.api.source import counts_of, validated
-from countwise.api.transform import layer_key
+from countwise.api.source import counts_of, new_layer_key, validated
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError, plural, warn
 from countwise.steps import subsampling
@@ -60,7 +59,7 @@ def subsample(
     """
     if gene_cap is None and cell_total is None:
         raise InputError('Give gene_cap, cell_total or both; "auto" chooses a value for either.')
-    key, seed = layer_key(key_added, layer, None), seed_of(rng)
+    key, seed = new_layer_key(key_added, layer), seed_of(rng)
     counts, features = counts_of(adata, layer, allow_empty=True)
     drawn = subsampling.subsample(counts, gene_cap, cell_total, seed)
     if cell_total == "min" and drawn.share_kept < _HEAVY_LOSS:

@@ -4,13 +4,13 @@ import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from countwise.errors import InputError
 from countwise.methods import countland, delta, factor_models, residuals, sanity
 from countwise.methods.centred_log import CentredLog1p
 from countwise.methods.dino import Dino
-from countwise.methods.model import Model, Transformation
+from countwise.methods.model import Embedder, Model, Transformation
 from countwise.methods.normalisr import Normalisr
 from countwise.methods.sctransform import Sctransform
 
@@ -38,10 +38,17 @@ class Method:
     fixed: Mapping[str, Any] = field(default_factory=dict)
     spare_components: int = 0
 
+    @property
+    def gives(self) -> Literal["values", "embedding", "neighbors"]:
+        """What the method makes of the counts. PCA takes values on to an embedding."""
+        if issubclass(self.model, Transformation):
+            return "values"
+        return "embedding" if issubclass(self.model, Embedder) else "neighbors"
+
     def options(self) -> dict[str, Any]:
         """The options that a user may set, with their defaults."""
         shared: dict[str, Any] = {"size_factors": "totals", "n_genes": None, "sample": None}
-        if issubclass(self.model, Transformation):
+        if self.gives == "values":
             shared["zscore"] = False
         if self.model.takes_batch:
             shared["batch"] = None
@@ -58,6 +65,10 @@ class Method:
                 f"{self.name} has no option {unknown[0]!r}. It takes {', '.join(options)}."
             )
         return options | dict(given) | dict(self.fixed)
+
+    def options_for_dims(self, n_comps: int) -> dict[str, Any]:
+        """What asks for so many dimensions: nothing, unless the model places the cells itself."""
+        return {"n_comps": n_comps} if self.gives == "embedding" else {}
 
 
 def _variants(base: Method) -> list[Method]:

@@ -12,7 +12,7 @@ from anndata import AnnData
 from countwise import metrics
 from countwise.api.dataset import Dataset
 from countwise.api.diagnostics import Diagnostics, diagnostics_of
-from countwise.api.source import labels_of
+from countwise.api.labels import labels_of
 from countwise.choosing.held_out import FEWEST_CELLS, FEWEST_GENES, Fold, draw_folds, drawn_cells
 from countwise.choosing.trials import (
     DIMS,

@@ -10,7 +10,7 @@ from countwise import countspace
 from countwise.api import keys
 from countwise.api.dataset import Dataset
 from countwise.api.graph import cluster
-from countwise.api.source import labels_of
+from countwise.api.labels import labels_of
 from countwise.api.subcluster import subcluster
 from countwise.errors import InputError, collecting_warnings, plural, some, warn
 from countwise.io.sheets import read_sheet

@@ -1,0 +1,78 @@
+"""Columns of `obs` as groups of cells."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from countwise.api import keys
+from countwise.errors import InputError, some
+
+
+def obs_column(adata: AnnData, name: str, purpose: str) -> pd.Series:
+    if not isinstance(name, str) or name not in adata.obs:
+        raise InputError(
+            f"{purpose} names no column of obs: {name!r}. It has {some(adata.obs.columns, 12)}."
+        )
+    return adata.obs[name]
+
+
+def labels_of(adata: AnnData, name: str, purpose: str) -> pd.Categorical:
+    """A column of `obs` as categories of text, all in use. Missing values have the code -1."""
+    labels = pd.Categorical(obs_column(adata, name, purpose)).remove_unused_categories()
+    return labels.rename_categories([str(label) for label in labels.categories])
+
+
+def complete_labels(adata: AnnData, name: str, purpose: str) -> pd.Categorical:
+    """Like `labels_of`, where every cell needs one."""
+    labels = labels_of(adata, name, purpose)
+    if (missing := labels.codes < 0).any():
+        raise InputError(
+            f"obs[{name!r}] is missing for {some(adata.obs_names[missing])}. "
+            f"Name their {purpose}, or remove those cells."
+        )
+    return labels
+
+
+def chosen_labels(labels: pd.Categorical, wanted: Any, column: str) -> list[str]:
+    """One or several of the labels, as text."""
+    names = list(dict.fromkeys(str(name) for name in np.atleast_1d(np.asarray(wanted, object))))
+    if (unknown := [name for name in names if name not in labels.categories]) or not names:
+        raise InputError(
+            f"obs[{column!r}] has no group {some(unknown)}. It has {some(labels.categories, 12)}."
+        )
+    return names
+
+
+def sample_codes(adata: AnnData, sample: str | None) -> tuple[np.ndarray, list[str]]:
+    """Each cell's sample from 0, and their names. Cells that name none make one more."""
+    if sample is None:
+        return np.zeros(adata.n_obs, np.int64), ["all"]
+    labels = labels_of(adata, sample, "sample")
+    codes, names = labels.codes.astype(np.int64), list(labels.categories)
+    if (unnamed := codes < 0).any():
+        codes[unnamed] = len(names)
+        names.append("(no sample)")
+    return codes, names
+
+
+def sample_column(adata: AnnData, *, analysed_by: bool = False) -> str | None:
+    """The column of samples that a run recorded; if asked, only one that its steps followed."""
+    choices = adata.uns.get(keys.RUN, {}).get("choices", {})
+    if analysed_by and not choices.get("by_sample"):
+        return None
+    return choices["sample"] if choices.get("sample") in adata.obs else None
+
+
+def numbered(codes: np.ndarray) -> pd.Categorical:
+    """Clusters as scanpy holds them, with the categories "0", "1" and so on."""
+    return pd.Categorical.from_codes(codes, [str(code) for code in range(codes.max() + 1)])
+
+
+def membership(codes: np.ndarray, n_groups: int) -> sparse.csr_array:
+    """Items x groups, with a 1 for each item's group. An item with the code -1 is in none."""
+    items = np.flatnonzero(codes >= 0)
+    ones = np.ones(len(items), np.int64)
+    return sparse.csr_array((ones, (items, codes[items])), (len(codes), n_groups))
