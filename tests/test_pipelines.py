@@ -60,6 +60,21 @@ def test_an_earlier_record_serves_as_config_and_flags_win(data, tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("method", "option"),
+    [
+        ("pearson", "batch=label"),
+        ("logp1_hvg", "sample=label"),
+        ("logp1_hvg", "n_genes=none"),
+        ("logp1_zscore", "zscore=false"),
+    ],
+)
+def test_a_record_gives_back_the_options_that_were_set(data, tmp_path, method, option):
+    countwise("run", data, "-o", tmp_path / "a", *BRIEF, "--method", method, "--set", option)
+    countwise("run", data, "-o", tmp_path / "b", "--config", tmp_path / "a" / "run.json")
+    assert record(tmp_path / "b")["parameters"] == record(tmp_path / "a")["parameters"]
+
+
 def test_a_toml_config_takes_the_names_of_the_flags(data, tmp_path):
     (tmp_path / "c.toml").write_text(
         "dims = 6\nno-qc = true\nclusters = 4\nzscore = true\numap = false"

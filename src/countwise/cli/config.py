@@ -7,9 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
+from countwise.cli.options import METHOD_FLAGS
 from countwise.cli.terminal import BAD_INPUT, say
 
 _OF_THAT_RUN_ALONE = ("threads", "memory", "scheduler")
+# Only --set can say these.
+_BEYOND_THE_FLAGS = (("zscore", False), ("n_genes", None))
 
 
 def _take_defaults(context: typer.Context, path: Path | None) -> None:
@@ -51,7 +54,10 @@ def _defaults(context: typer.Context, settings: dict[str, Any]) -> dict[str, Any
         }
         known |= {_word(flag): (parameter, True) for flag in parameter.secondary_opts}
     of_method = dict(settings.pop("options", {}))
-    settings |= {name: _text(of_method.pop(name)) for name in of_method.keys() & known.keys()}
+    # Only the method's own flags: its option `batch` is not the command's --batch.
+    for name in of_method.keys() & METHOD_FLAGS:
+        if (name, of_method[name]) not in _BEYOND_THE_FLAGS:
+            settings[name] = _text(of_method.pop(name))
     defaults: dict[str, Any] = {}
     for name, value in settings.items():
         if _word(name) not in known or name == "config":

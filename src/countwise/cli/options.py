@@ -127,7 +127,7 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output."
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only warnings and errors.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
-_METHOD_FLAGS = (
+METHOD_FLAGS = (
     *("n_genes", "zscore", "size_factors", "overdispersion"),
     *("covariates", "gene_cap", "cell_total"),
 )
@@ -156,7 +156,7 @@ def resources(given: Mapping[str, Any]) -> Iterator[None]:
 def method_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """The method's options among a command's parameters, as the library takes them."""
     options = {}
-    for name in _METHOD_FLAGS:
+    for name in METHOD_FLAGS:
         if isinstance(flag := given.get(name), str):
             options[name] = comma_separated(flag) if name == "covariates" else value_of(flag)
         elif flag is not None and flag is not False:
