@@ -83,6 +83,36 @@ def test_markers_for_labels_in_a_file(folder, result, tmp_path):
     assert list(pd.read_csv(tmp_path / "out.csv")["gene"]) == list(expected["gene"])
 
 
+def test_a_column_of_a_wider_table(folder, result, tmp_path):
+    result.obs.to_csv(tmp_path / "obs.csv")
+    command = "recluster", folder, "-o", tmp_path / "out", "--labels", tmp_path / "obs.csv"
+    assert "--column" in countwise(*command, status=2).stderr
+    countwise(*command, "--column", "donor")
+    again = ad.read_h5ad(tmp_path / "out" / "result.h5ad")
+    assert_array_equal(again.obs["cluster"], result.obs["donor"])
+
+
+def test_a_mistyped_table_is_not_taken_for_a_column(folder, tmp_path):
+    done = countwise("markers", folder, "-o", tmp_path / "m.csv", "--labels", "x.csv", status=2)
+    assert "neither a file nor a column" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "output"),
+    [("markers", "result.h5ad"), ("pseudobulk", "result.h5ad"), ("recluster", ".")],
+)
+def test_the_result_is_never_replaced(folder, command, output):
+    flags = "--labels", "label", "--overwrite"
+    done = countwise(command, folder, "-o", folder / output, *flags, status=2)
+    assert "is the input" in done.stderr
+
+
+def test_a_table_of_labels_is_never_replaced(folder, result, tmp_path):
+    result.obs["label"].to_csv(tmp_path / "cells.csv")
+    flags = "--labels", tmp_path / "cells.csv", "--overwrite"
+    assert "is the input" in countwise("recluster", folder, "-o", tmp_path, *flags, status=2).stderr
+
+
 def test_pseudobulk_counts_and_their_annotations(folder, result, tmp_path):
     sums = cw.pseudobulk(result)
     expected = (

@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
@@ -11,16 +11,17 @@ from countwise.cli.terminal import working
 from countwise.errors import InputError
 
 Result = Annotated[
-    Path, Argument(metavar="RESULT", help="The folder of a run, or its result.h5ad.")
+    Path, Argument(metavar="RESULT", help="The folder of a run, or the result in it.")
 ]
 Labels = Annotated[
     str | None,
     Option("--labels", "--groupby", help="A column of obs, or a table of cells and their labels."),
 ]
-Batch = Annotated[
-    str | None,
-    Option("--batch", help="The column of obs that names the samples.", show_default="the run's"),
-]
+Column = Annotated[str | None, Option(help="The table's column of labels, if it has several.")]
+
+
+def _batch(help: str) -> Any:
+    return Option("--batch", help=help, show_default="the run's")
 
 
 def recluster(
@@ -33,6 +34,7 @@ def recluster(
         str | None, Option(help="Split only these clusters, separated by commas.")
     ] = None,
     labels: Labels = None,
+    column: Column = None,
     seed: shared.Seed = 0,
     threads: shared.Threads = None,
     memory: shared.Memory = None,
@@ -49,20 +51,25 @@ def recluster(
         from countwise.outputs import run as outputs
         from countwise.pipeline import second_pass
 
-        inputs, parts = [result, result / outputs.RESULT], shared.comma_separated(split)
+        how = [value for value in (resolution, n_clusters) if value is not None]
+        if len(how) > 1 or bool(how or split) == bool(labels) or (column and not labels):
+            raise InputError(
+                "Give --resolution or --clusters, with --split or not; or --labels alone."
+            )
+        file = _result_file(result)
         files = outputs.files(zarr=False)
         with (
             shared.resources(context.params),
-            staged(output, files, overwrite=overwrite, inputs=inputs) as scratch,
+            staged(output, files, overwrite=overwrite, inputs=_inputs(file, labels)) as scratch,
         ):
-            adata = second_pass.recluster(
-                result,
-                resolution=resolution,
-                n_clusters=n_clusters,
-                split=parts,
-                labels=labels,
-                seed=seed,
-            )
+            adata = second_pass.open_result(file)
+            if labels:
+                second_pass.relabel(adata, labels, column, seed)
+            else:
+                groups = shared.comma_separated(split)
+                second_pass.recluster(
+                    adata, resolution=resolution, n_clusters=n_clusters, split=groups, seed=seed
+                )
             outputs.write_outputs(adata, scratch, files)
     print_summary(adata, output, files, time.perf_counter() - start, quiet=quiet, as_json=as_json)
 
@@ -74,11 +81,14 @@ def markers(
         Path, Option("--output", "-o", metavar="OUT.csv", help="The table to write.")
     ],
     labels: Labels = None,
+    column: Column = None,
     groups: Annotated[str | None, Option(help="Only these groups, separated by commas.")] = None,
     reference: Annotated[
         str | None, Option(help="Compare with this group.", show_default="all other cells")
     ] = None,
-    sample: Batch = None,
+    sample: Annotated[
+        str | None, _batch("Compare within the samples of this column; or none.")
+    ] = None,
     seed: shared.Seed = 0,
     threads: shared.Threads = None,
     memory: shared.Memory = None,
@@ -93,21 +103,16 @@ def markers(
         from countwise.io.write_table import write_table
         from countwise.pipeline.second_pass import labels_column, open_result
 
+        file = _result_file(result)
         with (
             shared.resources(context.params),
-            staged_file(
-                output, overwrite=overwrite, inputs=[result, Path(labels or result)]
-            ) as scratch,
+            staged_file(output, overwrite=overwrite, inputs=_inputs(file, labels)) as scratch,
         ):
-            adata = open_result(result)
-            groupby, chosen = (
-                labels_column(adata, labels or keys.CLUSTER),
-                shared.comma_separated(groups),
-            )
+            adata = open_result(file)
             table = find(
                 adata,
-                groupby,
-                groups=chosen,
+                labels_column(adata, labels or keys.CLUSTER, column),
+                groups=shared.comma_separated(groups),
                 reference=reference,
                 sample=False if sample == "none" else sample,
                 rng=seed,
@@ -122,7 +127,8 @@ def pseudobulk(
         Path, Option("--output", "-o", metavar="OUT.h5ad|OUT.csv", help="The file to write.")
     ],
     labels: Labels = None,
-    sample: Batch = None,
+    column: Column = None,
+    sample: Annotated[str | None, _batch("The column of obs that names the samples.")] = None,
     min_cells: Annotated[int, Option(help="Leave out combinations with fewer cells.")] = 1,
     overwrite: shared.Overwrite = False,
 ) -> None:
@@ -139,14 +145,29 @@ def pseudobulk(
 
         if output.suffix not in (".h5ad", ".csv"):
             raise InputError(f"The output must end in .h5ad or .csv, and is {output}.")
-        inputs = [result, result / "result.h5ad", Path(labels or result)]
-        with staged_file(output, overwrite=overwrite, inputs=inputs) as scratch:
-            adata = open_result(result)
-            sums = add_up(
-                adata, labels_column(adata, labels or keys.CLUSTER), sample, min_cells=min_cells
-            )
+        file = _result_file(result)
+        with staged_file(output, overwrite=overwrite, inputs=_inputs(file, labels)) as scratch:
+            adata = open_result(file)
+            groupby = labels_column(adata, labels or keys.CLUSTER, column)
+            sums = add_up(adata, groupby, sample, min_cells=min_cells)
             if output.suffix == ".h5ad":
                 write_h5ad(sums, scratch, {})
             else:
                 write_table(pd.concat([sums.obs, sums.to_df()], axis=1), scratch)
     print(f"Wrote {output}, with {sums.n_obs:,} rows of {sums.n_vars:,} genes.")
+
+
+def _result_file(path: Path) -> Path:
+    """The result in a run's folder, or else the path itself."""
+    from countwise.outputs import run as outputs
+
+    names = [outputs.files(zarr=zarr).result for zarr in (False, True)]
+    inside = [path / name for name in names if (path / name).exists()]
+    if len(inside) > 1:
+        raise InputError(f"{path} holds both {' and '.join(names)}. Name one.")
+    return inside[0] if inside else path
+
+
+def _inputs(file: Path, labels: str | None) -> list[Path]:
+    """What no output may replace."""
+    return [file, Path(labels)] if labels else [file]
