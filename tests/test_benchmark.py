@@ -11,6 +11,8 @@ from countwise import metrics
 from countwise.benchmarking import cases, grid
 from countwise.benchmarking.plan import Plan
 from countwise.cli import app
+from countwise.methods.delta import ScaledCounts
+from countwise.methods.registry import DELTA, Method
 
 from helpers import dense
 
@@ -99,6 +101,17 @@ def test_a_users_method_takes_part_and_a_failure_stops_nothing():
     assert table.loc["first", "overlap"] < table.loc["copy", "overlap"]
     with pytest.raises(cw.InputError, match="built-in"):
         cw.register("logp1", np.log1p)
+
+
+def test_a_new_method_of_an_old_family_does_not_move_the_papers_scores():
+    cw.METHODS["new"] = Method("new", DELTA, ScaledCounts, "a new method")
+    alone, beside = (
+        cw.benchmark(downsampling=DATA, methods=["logp1", "pearson", *more], **SMALL).table
+        for more in ([], ["new"])
+    )
+    scores = ["overlap", "relative_overlap"]
+    assert_array_equal(beside[scores][:2], alone[scores])
+    assert not cw.METHODS["new"].citation
 
 
 def test_the_command_carries_on_after_a_stop(tmp_path, monkeypatch):

@@ -122,7 +122,9 @@ def real(request):
 DETERMINISTIC = [
     name
     for name, method in cw.METHODS.items()
-    if method.family in ("delta method", "residuals", "control") and not method.model.is_random
+    if method.in_paper
+    and method.family in ("delta method", "residuals", "control")
+    and not method.model.is_random
 ]
 
 

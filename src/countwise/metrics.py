@@ -4,7 +4,7 @@ A graph is a cells x k array of each cell's neighbours, itself excluded, as `nei
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -29,8 +29,12 @@ __all__ = [
     "walktrap",
 ]
 
+Labels: TypeAlias = Sequence[Any] | np.ndarray | pd.Series
+
+LEAST_RELIABLE = 2
+"""A cell with fewer reliable neighbours is not scored."""
+
 _NONE = -1
-_LEAST_RELIABLE = 2
 _WALK_STEPS = 4
 
 
@@ -47,9 +51,10 @@ def neighbors_of(source: AnnData | np.ndarray, k: int | None = None) -> np.ndarr
     """
     if not isinstance(source, AnnData):
         points = checked_points(source, "The array")
-        if whole("k", k) >= len(points):
+        k = whole("k", k)
+        if k >= len(points):
             raise InputError(f"{len(points):,} cells have fewer than {k} neighbours each.")
-        return nearest_neighbors(points, int(k or 0), exact=True).indices
+        return nearest_neighbors(points, k, exact=True).indices
     if keys.DISTANCES not in source.obsp:
         raise InputError("There is no neighbour graph. Call cw.neighbors first.")
     graph = source.obsp[keys.DISTANCES].tocsr()
@@ -57,7 +62,8 @@ def neighbors_of(source: AnnData | np.ndarray, k: int | None = None) -> np.ndarr
     others = np.flatnonzero(graph.indices != rows)
     others = others[np.lexsort((graph.data[others], rows[others]))]
     sizes = np.bincount(rows[others], minlength=source.n_obs)
-    if (k := int(sizes.min()) if k is None else whole("k", k)) > sizes.min():
+    k = int(sizes.min()) if k is None else whole("k", k)
+    if k > sizes.min():
         raise InputError(f"Some cells have only {sizes.min()} neighbours in this graph, not {k}.")
     return graph.indices[others[(sizes.cumsum() - sizes)[:, None] + np.arange(k)]]
 
@@ -98,9 +104,8 @@ def relative_overlap(
     >>> relative_overlap({"a": 30, "b": 10})
     {'a': 1.5, 'b': 0.5}
     """
-    mean = np.mean(
-        [overlaps[name] for name in (overlaps if compared is None else compared)], axis=0
-    )
+    names = overlaps if compared is None else compared
+    mean = np.mean([overlaps[name] for name in names], axis=0)
     divisor = np.where(mean > 0, mean, np.nan)
     ratios = {name: value / divisor for name, value in overlaps.items()}
     return {name: ratio if np.ndim(ratio) else float(ratio) for name, ratio in ratios.items()}
@@ -132,14 +137,14 @@ def reliable_overlap(graph: np.ndarray, reliable: np.ndarray, *, per_cell: bool 
     per_cell
         Give an array with each cell's score, in place of their mean.
     """
-    scored = (np.asarray(reliable) != _NONE).sum(axis=1) >= _LEAST_RELIABLE
+    scored = (np.asarray(reliable) != _NONE).sum(axis=1) >= LEAST_RELIABLE
     found = np.where(scored, overlap(reliable, graph, per_cell=True), np.nan)
     if per_cell:
         return found
     return float(found[scored].mean()) if scored.any() else np.nan
 
 
-def same_label(graph: np.ndarray, labels: Sequence[Any], *, per_cell: bool = False) -> Any:
+def same_label(graph: np.ndarray, labels: Labels, *, per_cell: bool = False) -> Any:
     """The share of a cell's neighbours that have its label; NaN for a cell with none.
 
     Parameters
@@ -151,14 +156,15 @@ def same_label(graph: np.ndarray, labels: Sequence[Any], *, per_cell: bool = Fal
     per_cell
         Give an array with each cell's score, in place of their mean.
     """
-    (graph,), codes = _graphs([graph]), pd.factorize(pd.Series(labels))[0]
+    (graph,) = _graphs([graph])
+    codes = _codes(labels)
     if len(codes) != len(graph):
         raise InputError(f"There are {len(codes):,} labels for {len(graph):,} cells.")
     shares = pd.Series((codes[graph] == codes[:, None]).mean(axis=1)).where(codes >= 0)
     return shares.to_numpy() if per_cell else float(shares.mean())
 
 
-def label_purity(graph: np.ndarray, labels: Sequence[Any], *, min_cells: int = 10) -> float:
+def label_purity(graph: np.ndarray, labels: Labels, *, min_cells: int = 10) -> float:
     """`same_label` in percent, averaged within labels of `min_cells` or more, then over them.
 
     Parameters
@@ -188,7 +194,7 @@ def walktrap(graph: np.ndarray) -> np.ndarray:
     return np.array(network.community_walktrap(steps=_WALK_STEPS).as_clustering().membership)
 
 
-def adjusted_rand_index(one: Sequence[Any], other: Sequence[Any]) -> float:
+def adjusted_rand_index(one: Labels, other: Labels) -> float:
     """The agreement of two labellings: 1 if they are the same, and about 0 by chance.
 
     Parameters
@@ -201,7 +207,7 @@ def adjusted_rand_index(one: Sequence[Any], other: Sequence[Any]) -> float:
     return float(adjusted_rand_score(*_labellings(one, other)))
 
 
-def adjusted_mutual_information(one: Sequence[Any], other: Sequence[Any]) -> float:
+def adjusted_mutual_information(one: Labels, other: Labels) -> float:
     """The agreement of two labellings by information, normalised by the larger entropy.
 
     Parameters
@@ -214,10 +220,15 @@ def adjusted_mutual_information(one: Sequence[Any], other: Sequence[Any]) -> flo
     return float(adjusted_mutual_info_score(*_labellings(one, other), average_method="max"))
 
 
-def _labellings(one: Sequence[Any], other: Sequence[Any]) -> list[np.ndarray]:
+def _labellings(one: Labels, other: Labels) -> list[np.ndarray]:
     if len(one) != len(other):
         raise InputError(f"One labelling has {len(one):,} cells, and the other {len(other):,}.")
-    return [pd.factorize(pd.Series(labels))[0] for labels in (one, other)]
+    return [_codes(one), _codes(other)]
+
+
+def _codes(labels: Labels) -> np.ndarray:
+    """From 0, with -1 for a cell without a label."""
+    return pd.factorize(pd.Series(labels))[0]
 
 
 def _graphs(graphs: Iterable[Any]) -> list[np.ndarray]:

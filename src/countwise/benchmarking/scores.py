@@ -1,7 +1,7 @@
 """From a case's graphs to rows of the table, and to the detail on its cells."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import product
 from typing import Any
 
@@ -19,11 +19,16 @@ from countwise.benchmarking.plan import Plan
 from countwise.benchmarking.results import MAIN, CellDetail, Choice
 from countwise.benchmarking.store import Store
 from countwise.errors import collecting_warnings
-from countwise.methods.registry import CONTROL, COUNT_SPACE, OWN, USER, get_method
+from countwise.methods.registry import CONTROL, get_method
 
-_UNPUBLISHED = (COUNT_SPACE, OWN, USER)
-WITHOUT_VOTE = (CONTROL, *_UNPUBLISHED)
-"""The families that have no say in which neighbours are reliable."""
+
+def has_vote(method: str) -> bool:
+    """Whether a method has a say in which neighbours are reliable."""
+    return _in_paper(method) and get_method(method).family != CONTROL
+
+
+def _in_paper(method: str) -> bool:
+    return get_method(method).in_paper
 
 
 class Scores:
@@ -39,23 +44,28 @@ class Scores:
         }
         self._reliable: np.ndarray | None = None
         if case.benchmark == "downsampling" and self._graphs:
-            voters = self._main_entries(*WITHOUT_VOTE)
+            voters = self._main_entries(has_vote)
             self._reliable = metrics.reliable_neighbors(self._graphs[entry][1] for entry in voters)
         self._per_cell = {entry: self._overlap(graphs) for entry, graphs in self._graphs.items()}
 
     def rows(self, plan: Plan, store: Store) -> Iterator[dict[str, Any]]:
         """One for each method and setting, failed or not."""
-        case, compared = self.case, self._main_entries(*_UNPUBLISHED)
+        case, compared = self.case, self._main_entries(_in_paper)
         overlaps = {entry: _mean(cells) for entry, cells in self._per_cell.items()}
         divisor = _mean(np.array([overlaps[entry] for entry in compared])) or np.nan
         shared = {
-            **{name: getattr(case, name) for name in ("benchmark", "dataset", "replicate")},
-            **{"k": self.k, "main_dims": self.dims == case.main_dims, "n_compared": len(compared)},
-            **{"n_cells": case.whole.n_obs, "n_genes": case.whole.n_vars},
+            "benchmark": case.benchmark,
+            "dataset": case.dataset,
+            "replicate": case.replicate,
+            "k": self.k,
+            "main_dims": self.dims == case.main_dims,
+            "n_compared": len(compared),
+            "n_cells": case.whole.n_obs,
+            "n_genes": case.whole.n_vars,
         }
         if self._reliable is not None:
             sizes = (self._reliable >= 0).sum(axis=1)
-            shared["n_reliable"] = _mean(sizes[sizes >= 2])
+            shared["n_reliable"] = _mean(sizes[sizes >= metrics.LEAST_RELIABLE])
         for entry, outcome in self._outcomes.items():
             row = shared | entry._asdict() | {"family": get_method(entry.method).family}
             row |= {name: getattr(outcome, name) for name in ("cpu_seconds", "peak_mb", "error")}
@@ -77,10 +87,10 @@ class Scores:
             reliable = None if self._reliable is None else (self._reliable >= 0).sum(axis=1)
             yield Choice(self.k, self.dims, setting, list(shown), overlap, agreement, reliable)
 
-    def _main_entries(self, *families_left_out: str) -> list[Entry]:
-        """The methods in their main setting. If that would leave none, no family is left out."""
+    def _main_entries(self, counts: Callable[[str], bool]) -> list[Entry]:
+        """The methods that count, in their main setting. If none does, all do."""
         main = [entry for entry in self._graphs if entry.setting == MAIN] or list(self._graphs)
-        return [e for e in main if get_method(e.method).family not in families_left_out] or main
+        return [entry for entry in main if counts(entry.method)] or main
 
     def _overlap(self, graphs: list[np.ndarray]) -> np.ndarray:
         if self._reliable is not None:
@@ -94,13 +104,11 @@ class Scores:
         case, scores = self.case, {}
         if case.labels is not None:
             scored = graphs if case.benchmark == "consistency" else graphs[:1]
-            scores["same_label"] = float(
-                np.mean([metrics.same_label(g, case.labels) for g in scored])
-            )
+            shares = [metrics.same_label(graph, case.labels) for graph in scored]
+            scores["same_label"] = float(np.mean(shares))
         if case.truth is not None and (plan.thorough or self.dims == case.main_dims):
-            true, found = (
-                _walktrap(graph, store) for graph in (case.truth[:, : self.k], graphs[0])
-            )
+            true = _walktrap(case.truth[:, : self.k], store)
+            found = _walktrap(graphs[0], store)
             scores["ari"] = metrics.adjusted_rand_index(true, found)
             scores["ami"] = metrics.adjusted_mutual_information(true, found)
         return scores
@@ -125,11 +133,10 @@ def cell_detail(case: Case, scores: list[Scores], seed: int) -> CellDetail:
     return CellDetail(case.benchmark, case.dataset, depth, sizes, adata.obsm[keys.UMAP], choices)
 
 
-def _walktrap(graph: np.ndarray, store: Store) -> Any:
+def _walktrap(graph: np.ndarray, store: Store) -> np.ndarray:
     digest = hashlib.sha256(graph.tobytes()).hexdigest()
-    return store.get(
-        ["walktrap", graph.shape, digest], lambda: {"labels": metrics.walktrap(graph)}
-    )["labels"]
+    kept = store.get(["walktrap", graph.shape, digest], lambda: {"labels": metrics.walktrap(graph)})
+    return kept["labels"]
 
 
 def _mean(values: np.ndarray) -> float:

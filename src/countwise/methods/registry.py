@@ -16,7 +16,19 @@ from countwise.methods.sctransform import Sctransform
 
 DEFAULT_METHOD = "logp1"
 
-_COMPARISON = "Ahlmann-Eltze and Huber (2023), Nature Methods"
+# The families.
+DELTA = "delta method"
+RESIDUALS = "residuals"
+LATENT = "latent expression"
+FACTORS = "count factor models"
+CONTROL = "control"
+COUNT_SPACE = "count space"
+OWN = "countwise"
+USER = "user"
+
+Cost = Literal["low", "medium", "unknown", "high"]
+"""Cheapest first, which is the order in which `compare` tries them."""
+
 _SELECTED_GENES = 1000
 
 
@@ -25,18 +37,20 @@ class Method:
     """A named preset: a model, the options that its name implies, and the words for it.
 
     `defaults` may be overridden by the user; `fixed` options may not. Spectral clustering takes
-    one component for each cluster, and `spare_components` more.
+    one component for each cluster, and `spare_components` more. The methods `in_paper` are those
+    that Ahlmann-Eltze and Huber compared, against which a benchmark measures every other.
     """
 
     name: str
     family: str
     model: type[Model]
     description: str
-    citation: str = _COMPARISON
-    cost: str = "low"
+    citation: str = ""
+    cost: Cost = "low"
     defaults: Mapping[str, Any] = field(default_factory=dict)
     fixed: Mapping[str, Any] = field(default_factory=dict)
     spare_components: int = 0
+    in_paper: bool = False
 
     @property
     def gives(self) -> Literal["values", "embedding", "neighbors"]:
@@ -88,123 +102,122 @@ def _variants(base: Method) -> list[Method]:
 
 
 _NO_SIZE_FACTORS = {"size_factors": 1.0}
-COUNT_SPACE, OWN, USER = "count space", "countwise", "user"
-_count_space = partial(
-    Method, family=COUNT_SPACE, citation="Church et al. (2022), bioRxiv", fixed=_NO_SIZE_FACTORS
+_in_paper = partial(
+    Method, citation="Ahlmann-Eltze and Huber (2023), Nature Methods", in_paper=True
 )
-_LATENT, _FACTORS = "latent expression", "count factor models"
-_DELTA, _RESIDUALS, CONTROL = "delta method", "residuals", "control"
 _sanity = partial(
-    Method,
-    family=_LATENT,
+    _in_paper,
+    family=LATENT,
     citation="Breda, Zavolan and van Nimwegen (2021), Nature Biotechnology",
     cost="medium",
     fixed=_NO_SIZE_FACTORS,
+)
+_count_space = partial(
+    Method, family=COUNT_SPACE, citation="Church et al. (2022), bioRxiv", fixed=_NO_SIZE_FACTORS
 )
 
 METHODS: dict[str, Method] = {
     method.name: method
     for method in [
-        *_variants(Method("logp1", _DELTA, delta.Log1p, "the shifted logarithm")),
-        Method(
+        *_variants(_in_paper("logp1", DELTA, delta.Log1p, "the shifted logarithm")),
+        _in_paper(
             "logp_cpm",
-            _DELTA,
+            DELTA,
             delta.Log1p,
             "the logarithm of counts per million",
             fixed={"size_factors": 1e6},
         ),
-        Method("acosh", _DELTA, delta.Acosh, "the variance-stabilising acosh"),
-        Method(
+        _in_paper("acosh", DELTA, delta.Acosh, "the variance-stabilising acosh"),
+        _in_paper(
             "logp_alpha",
-            _DELTA,
+            DELTA,
             delta.ShiftedLog,
             "the logarithm shifted according to the overdispersion",
         ),
-        Method(
+        _in_paper(
             "logp1_size_normed",
-            _DELTA,
+            DELTA,
             delta.SizeNormedLog1p,
             "the shifted logarithm, rescaled to equal sums",
-            "Booeshaghi et al. (2022), bioRxiv",
+            citation="Booeshaghi et al. (2022), bioRxiv",
         ),
         Method(
             "logp1_centred",
             OWN,
             CentredLog1p,
             "the shifted logarithm, less its expectation at each cell's depth",
-            citation="",
         ),
-        Method("pearson", _RESIDUALS, residuals.Residuals, "unclipped Pearson residuals"),
+        _in_paper("pearson", RESIDUALS, residuals.Residuals, "unclipped Pearson residuals"),
         *_variants(
-            Method(
+            _in_paper(
                 "pearson_clip",
-                _RESIDUALS,
+                RESIDUALS,
                 residuals.Residuals,
                 "clipped Pearson residuals",
                 defaults={"clip": True},
             )
         ),
-        Method(
+        _in_paper(
             "pearson_analytic",
-            _RESIDUALS,
+            RESIDUALS,
             residuals.AnalyticResiduals,
             "analytic Pearson residuals",
-            "Lause, Berens and Kobak (2021), Genome Biology",
+            citation="Lause, Berens and Kobak (2021), Genome Biology",
         ),
-        Method(
+        _in_paper(
             "sctransform",
-            _RESIDUALS,
+            RESIDUALS,
             Sctransform,
             "regularised Pearson residuals (sctransform v2)",
-            "Choudhary and Satija (2022), Genome Biology",
+            citation="Choudhary and Satija (2022), Genome Biology",
             fixed=_NO_SIZE_FACTORS,
         ),
-        Method(
+        _in_paper(
             "rand_quantile",
-            _RESIDUALS,
+            RESIDUALS,
             residuals.QuantileResiduals,
             "randomised quantile residuals",
-            "Dunn and Smyth (1996), Journal of Computational and Graphical Statistics",
+            citation="Dunn and Smyth (1996), Journal of Computational and Graphical Statistics",
             cost="high",
         ),
         _sanity("sanity_map", model=sanity.Sanity, description="Sanity's posterior mean logs"),
         _sanity("sanity_dists", model=sanity.SanityDistance, description="Sanity Distance"),
-        Method(
+        _in_paper(
             "dino",
-            _LATENT,
+            LATENT,
             Dino,
             "logs of draws from a Poisson mixture's posterior (Dino)",
-            "Brown et al. (2021), Bioinformatics",
+            citation="Brown et al. (2021), Bioinformatics",
             cost="high",
             fixed=_NO_SIZE_FACTORS,
         ),
-        Method(
+        _in_paper(
             "normalisr_norm",
-            _LATENT,
+            LATENT,
             Normalisr,
             "Bayesian log CPM with depth regressed out (Normalisr)",
-            "Wang (2021), Nature Communications",
+            citation="Wang (2021), Nature Communications",
             fixed=_NO_SIZE_FACTORS,
         ),
-        Method(
+        _in_paper(
             "glmpca",
-            _FACTORS,
+            FACTORS,
             factor_models.GlmPca,
             "a generalised linear factor model (GLM-PCA)",
-            "Townes, Hicks, Aryee and Irizarry (2019), Genome Biology",
+            citation="Townes, Hicks, Aryee and Irizarry (2019), Genome Biology",
             cost="high",
         ),
-        Method(
+        _in_paper(
             "newwave",
-            _FACTORS,
+            FACTORS,
             factor_models.NewWave,
             "a negative binomial factor model (NewWave)",
-            "Agostinis, Romualdi, Sales and Risso (2022), Bioinformatics",
+            citation="Agostinis, Romualdi, Sales and Risso (2022), Bioinformatics",
             cost="high",
             fixed=_NO_SIZE_FACTORS,
         ),
-        Method("raw_counts", CONTROL, delta.RawCounts, "the raw counts", fixed=_NO_SIZE_FACTORS),
-        Method("scaled_raw_counts", CONTROL, delta.ScaledCounts, "counts over size factors"),
+        _in_paper("raw_counts", CONTROL, delta.RawCounts, "the raw counts", fixed=_NO_SIZE_FACTORS),
+        _in_paper("scaled_raw_counts", CONTROL, delta.ScaledCounts, "counts over size factors"),
         _count_space("countland", model=countland.Spectral, description="dot products of counts"),
         _count_space(
             "countland_subsampled",
