@@ -144,3 +144,13 @@ def test_the_command_keeps_to_its_budget_and_gives_the_next_command(tmp_path):
     page = (tmp_path / "compare.html").read_text()
     assert all(f'id="figure-{name}"' in page for name in ("scores", "maps", "diagnostics"))
     assert str(tmp_path) not in page
+
+
+def test_the_next_command_keeps_the_rounding_and_the_plugins(tmp_path):
+    values = TYPES.X.astype(np.float32)
+    values.data[::7] += 0.25
+    AnnData(values, TYPES.obs, TYPES.var).write_h5ad(tmp_path / "in.h5ad")
+    (tmp_path / "mine.py").touch()
+    flags = "--methods", "logp1", "--plugin", tmp_path / "mine.py", "--json"
+    done = countwise("compare", tmp_path / "in.h5ad", "-o", tmp_path, *flags)
+    assert {"--round", "--plugin"} <= set(json.loads(done.stdout)["command"].split())

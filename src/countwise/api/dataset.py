@@ -30,14 +30,13 @@ class Dataset(AnnData):  # type: ignore[misc]
             slot: {key: item for key, item in getattr(annotations, slot).items() if key is not None}
             for slot in _SLOTS
         }
-        raw = annotations.raw
+        if (raw := annotations.raw) is not None:
+            raw = {"X": as_dask(raw.X), "var": raw.var, "varm": dict(raw.varm)}
         super().__init__(
             obs=annotations.obs.copy(),
             var=annotations.var.copy(),
             uns=deepcopy(dict(annotations.uns)),
-            raw=None
-            if raw is None
-            else {"X": as_dask(raw.X), "var": raw.var, "varm": dict(raw.varm)},
+            raw=raw,
             **slots,
         )
         self.matrix = as_dask(matrix)

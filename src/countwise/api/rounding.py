@@ -2,6 +2,7 @@
 
 from anndata import AnnData
 
+from countwise.api.dataset import Dataset
 from countwise.api.source import new_layer_key, validated
 from countwise.core.fractions import Rounded
 from countwise.core.random import Rng, seed_of
@@ -28,7 +29,16 @@ def round_counts(
         As for `transform`.
     """
     key = new_layer_key(key_added, layer)
-    whole = Rounded(validated(adata, layer, allow_fractions=True).exact, seed_of(rng)).to_csr()
+    whole = _whole_counts(adata, layer, seed_of(rng)).to_csr()
     adata = adata.copy() if copy else adata
     adata.layers[key] = whole
     return adata if copy else None
+
+
+def rounded(adata: AnnData, layer: str | None, seed: int) -> Dataset:
+    """The same cells and genes, with counts that are rounded as they are read."""
+    return Dataset(adata, _whole_counts(adata, layer, seed))
+
+
+def _whole_counts(adata: AnnData, layer: str | None, seed: int) -> Rounded:
+    return Rounded(validated(adata, layer, allow_fractions=True).exact, seed)

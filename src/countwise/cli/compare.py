@@ -1,6 +1,7 @@
 """`countwise compare`."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 from typer import Context, Option
@@ -46,22 +47,34 @@ def compare(
         shared.run_plugins(plugin)
         source = locate(data or [], sheet, layer, genome, transpose)
         settings = Settings(layer=source.layer, sample=sample, qc=qc, round_counts=True, seed=seed)
-        named = {"--samples": sheet, "--layer": layer, "--genome": genome, "--batch": sample}
-        words = [*(data or []), *(word for pair in named.items() if pair[1] for word in pair)]
-        words += ["--transpose"] * transpose + ["--no-qc"] * (not qc)
+        valued = {"--samples": sheet, "--layer": layer, "--genome": genome, "--batch": sample}
+        words = _words(data, valued, {"--transpose": transpose, "--no-qc": not qc}, plugin)
         with (
             shared.resources(context.params),
             staged(output, files.FILES, overwrite=overwrite, inputs=source.files) as scratch,
         ):
             tried = "all" if every_method else shared.comma_separated(methods)
             found = compare_loaded(source.load, settings, tried, budget, labels)
-            facts = files.write_files(found, scratch, [str(word) for word in words])
-    for warning in [
-        *found.record["warnings"],
-        *(f"{m} failed: {e}" for m, e in found.failed.items()),
-    ]:
+            facts = files.write_files(found, scratch, words)
+    for warning in found.record["warnings"]:
         say("Warning", warning)
+    for method, error in found.failed.items():
+        say("Warning", f"{method} failed: {error}")
     if as_json:
         print(json.dumps(facts, indent=2))
     elif not quiet:
         print(f"\n{found}\n\n{facts['command']}\n\nPage      {output / files.PAGE}")
+
+
+def _words(
+    data: list[Path] | None,
+    valued: dict[str, Path | str | None],
+    switches: dict[str, bool],
+    plugins: list[Path] | None,
+) -> list[str]:
+    """The arguments that would give `countwise run` the same counts and methods."""
+    words = [str(path) for path in data or []]
+    for flag, value in [*valued.items(), *(("--plugin", path) for path in plugins or [])]:
+        if value:
+            words += [flag, str(value)]
+    return words + [flag for flag, is_on in switches.items() if is_on]

@@ -16,8 +16,9 @@ def info(
     """Say what a file holds, as `run` would read it."""
     with working(quiet=True, as_json=as_json):
         from countwise.pipeline.description import describe
+        from countwise.pipeline.intake import load_with_x
 
-        facts = describe(shared.load(data, genome, transpose), layer)
+        facts = describe(load_with_x(data, genome, transpose), layer)
     if as_json:
         print(json.dumps(facts, indent=2))
         return
@@ -46,5 +47,6 @@ def methods(as_json: shared.AsJson = False) -> None:
         table.add_column(column, no_wrap=column in ("name", "family"), overflow="fold")
     for row in rows:
         # The journal is left to --json, so that a row fits a terminal.
-        table.add_row(*(row | {"citation": "".join(row["citation"].partition(")")[:2])}).values())
+        authors, bracket, _ = row["citation"].partition(")")
+        table.add_row(*(row | {"citation": authors + bracket}).values())
     Console().print(table)

@@ -4,14 +4,11 @@ import runpy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from countwise.errors import InputError
-
-if TYPE_CHECKING:
-    from anndata import AnnData
 
 INPUT, METHOD = "Input", "Method"
 
@@ -110,6 +107,9 @@ Plugins = Annotated[
     Option(metavar="FILE.py", help="Run this file first, to register methods of your own."),
 ]
 Folder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write.")]
+AnnDataFile = Annotated[
+    Path, Option("--output", "-o", metavar="OUT.h5ad|OUT.zarr", help="The file to write.")
+]
 Seed = Annotated[int, Option(help="The same seed gives the same result, on any number of threads.")]
 Threads = Annotated[int | None, Option(help="How many threads to use.", show_default="all CPUs")]
 Memory = Annotated[
@@ -128,16 +128,15 @@ Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only warnings and er
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 METHOD_FLAGS = (
-    *("n_genes", "zscore", "size_factors", "overdispersion"),
-    *("covariates", "gene_cap", "cell_total"),
+    "n_genes",
+    "zscore",
+    "size_factors",
+    "overdispersion",
+    "covariates",
+    "gene_cap",
+    "cell_total",
 )
 _WORDS = {"true": True, "false": False, "none": None}
-
-
-def load(data: Path, genome: str | None, transpose: bool) -> "AnnData":
-    from countwise.pipeline.intake import load_with_x
-
-    return load_with_x(data, genome, transpose)
 
 
 @contextmanager
@@ -161,7 +160,13 @@ def method_options(given: Mapping[str, Any]) -> dict[str, Any]:
             options[name] = comma_separated(flag) if name == "covariates" else value_of(flag)
         elif flag is not None and flag is not False:
             options[name] = flag
-    for other in given.get("other_options") or []:
+    return options | set_options(given.get("other_options"))
+
+
+def set_options(pairs: list[str] | None) -> dict[str, Any]:
+    """What was given with --set."""
+    options = {}
+    for other in pairs or []:
         name, equals, text = other.partition("=")
         if not equals:
             raise InputError(f"--set takes NAME=VALUE, not {other!r}.")

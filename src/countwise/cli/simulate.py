@@ -22,9 +22,7 @@ def simulate(
             "cell_types or atlas.",
         ),
     ],
-    output: Annotated[
-        Path, Option("--output", "-o", metavar="OUT.h5ad|OUT.zarr", help="The file to write.")
-    ],
+    output: shared.AnnDataFile,
     cells: Annotated[int | None, Option(min=2, help="How many cells.")] = None,
     genes: Annotated[int | None, Option(min=2, help="How many genes.")] = None,
     reference: Annotated[
@@ -46,6 +44,7 @@ def simulate(
         from countwise.core import progress
         from countwise.io.atomic import staged_file
         from countwise.io.write_h5ad import write_h5ad
+        from countwise.pipeline.intake import load_with_x
         from countwise.simulate import SIMULATORS
         from countwise.simulate.large import streamed_atlas
 
@@ -53,7 +52,7 @@ def simulate(
             raise InputError(f"There is no simulator {name!r}. There are: {', '.join(SIMULATORS)}.")
         parameters = inspect.signature(SIMULATORS[name]).parameters
         own = [option for option in parameters if option not in _HAVE_FLAGS]
-        options = shared.method_options({"other_options": other_options})
+        options = shared.set_options(other_options)
         for option in options:
             if option not in own:
                 raise InputError(
@@ -67,13 +66,14 @@ def simulate(
         with staged_file(output, overwrite=overwrite, inputs=inputs) as scratch:
             if reference:
                 progress.announce("Reading")
-                options["reference"] = shared.load(reference, None, False)
+                options["reference"] = load_with_x(reference, None, False)
             progress.announce("Simulating")
             if name == "atlas":
                 adata, counts = streamed_atlas(rng=seed, **options)
                 write_h5ad(adata, scratch, {}, counts)
             else:
-                write_h5ad(adata := SIMULATORS[name](rng=seed, **options), scratch, {})
+                adata = SIMULATORS[name](rng=seed, **options)
+                write_h5ad(adata, scratch, {})
     print(
         f"Wrote {output} with {adata.n_obs:,} cells, {adata.n_vars:,} genes and their ground truth."
     )

@@ -32,21 +32,23 @@ def print_summary(
         paths = {name: str(folder / name) for name in files}
         print(json.dumps(record | {"files": paths}, indent=2))
     elif not quiet:
-        print(f"\nRead      {_read(record['input'])}")
-        print(f"Kept      {_kept(result)}")
-        print(f"Method    {_method(record['choices'])}")
-        clusters = plural(record["choices"]["n_clusters"], "cluster")
-        print(f"Found     {clusters}, in {seconds:.1f} seconds")
-        for heading, names in (("Why", ("why", "why_clusters")), ("To pin", ("pin",))):
-            if text := " ".join(record["choices"][n] for n in names if n in record["choices"]):
-                print(
-                    textwrap.fill(
-                        text, 100, initial_indent=f"{heading:<10}", subsequent_indent=" " * 10
-                    )
-                )
-        print(f"Report    {folder / files.report}")
-        print(f"Files     {', '.join(files)}\n\nCarry on in scanpy:\n")
-        print(textwrap.indent(outputs.scanpy_lines(result, folder / files.result), "    "))
+        _print_for_people(result, folder, files, seconds)
+
+
+def _print_for_people(result: AnnData, folder: Path, files: outputs.Files, seconds: float) -> None:
+    record = result.uns[keys.RUN]
+    choices = record["choices"]
+    why = " ".join(choices[name] for name in ("why", "why_clusters") if name in choices)
+    print(f"\nRead      {_read(record['input'])}")
+    print(f"Kept      {_kept(result)}")
+    print(f"Method    {_method(choices)}")
+    print(f"Found     {plural(choices['n_clusters'], 'cluster')}, in {seconds:.1f} seconds")
+    for heading, text in (("Why       ", why), ("To pin    ", choices.get("pin"))):
+        if text:
+            print(textwrap.fill(text, 100, initial_indent=heading, subsequent_indent=" " * 10))
+    print(f"Report    {folder / files.report}")
+    print(f"Files     {', '.join(files)}\n\nCarry on in scanpy:\n")
+    print(textwrap.indent(outputs.scanpy_lines(result, folder / files.result), "    "))
 
 
 def _read(source: dict[str, Any]) -> str:

@@ -14,9 +14,7 @@ from countwise.errors import InputError
 def transform(
     context: Context,
     data: shared.Data,
-    output: Annotated[
-        Path, Option("--output", "-o", metavar="OUT.h5ad|OUT.zarr", help="The file to write.")
-    ],
+    output: shared.AnnDataFile,
     layer: shared.Layer = None,
     genome: shared.Genome = None,
     transpose: shared.Transpose = False,
@@ -44,22 +42,22 @@ def transform(
 ) -> None:
     """Write the input with a layer of transformed values, named after the method."""
     with working(), ExitStack() as stack:
-        from countwise.api.dataset import Dataset
         from countwise.api.fits import apply_method, method_of
         from countwise.api.fitted import load_fit
-        from countwise.api.source import new_layer_key, validated
+        from countwise.api.rounding import rounded
+        from countwise.api.source import new_layer_key
         from countwise.api.transform import (
             annotate_genes,
             require_values,
             transformed_layer,
         )
         from countwise.core import progress
-        from countwise.core.fractions import Rounded
         from countwise.core.memory import size_text
         from countwise.io.atomic import staged_file
         from countwise.io.read import INPUT_KEY
         from countwise.io.write_h5ad import write_h5ad
         from countwise.methods.registry import DEFAULT_METHOD, get_method
+        from countwise.pipeline.intake import load_with_x
 
         if fit and method:
             raise InputError("Give --method or --fit, not both: a fit knows its method.")
@@ -77,28 +75,21 @@ def transform(
 
         scratch, fit_scratch = stage(output), save_fit and stage(save_fit)
         progress.announce("Reading")
-        adata = shared.load(data, genome, transpose)
+        adata = load_with_x(data, genome, transpose)
         del adata.uns[INPUT_KEY]
-        if key in adata.layers:
-            if not overwrite:
-                raise InputError(
-                    f"The input has a layer {key!r}. --overwrite replaces it in the output."
-                )
-            del adata.layers[key]
-        progress.announce("Fitting")
-        source = adata
-        if round_counts:
-            source = Dataset(
-                adata, Rounded(validated(adata, layer, allow_fractions=True).exact, seed)
+        if key in adata.layers and not overwrite:
+            raise InputError(
+                f"The input has a layer {key!r}. --overwrite replaces it in the output."
             )
-        applied = apply_method(
-            source,
-            chosen,
-            None if round_counts else layer,
-            shared.comma_separated(genes),
-            seed,
-            options,
-        )
+        adata.layers.pop(key, None)
+        progress.announce("Fitting")
+        mask_var = shared.comma_separated(genes)
+        if round_counts:
+            applied = apply_method(
+                rounded(adata, layer, seed), chosen, None, mask_var, seed, options
+            )
+        else:
+            applied = apply_method(adata, chosen, layer, mask_var, seed, options)
         annotate_genes(adata, applied, key)
         values = transformed_layer(applied, adata.n_vars)
         form = f"{'sparse' if values.is_sparse else 'dense'}, {size_text(values.n_bytes)}"

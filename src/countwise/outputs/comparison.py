@@ -40,11 +40,18 @@ def write_files(found: Comparison, folder: Path, words: list[str]) -> dict[str, 
     # The page is for passing on, so it names no folders.
     page = render_comparison(found, _command(found, [Path(word).name for word in words]))
     (folder / PAGE).write_text(page, encoding="utf-8", errors="replace")
-    (folder / RECORD).write_text(
-        json.dumps(facts | found.record, indent=2) + "\n", encoding="utf-8"
-    )
+    record = json.dumps(facts | found.record, indent=2)
+    (folder / RECORD).write_text(record + "\n", encoding="utf-8")
     return facts
 
 
 def _command(found: Comparison, words: list[str]) -> str:
-    return found.options and f"countwise run {shlex.join(words)} -o results {found.options}"
+    """The run that follows the recommendation, if there is one."""
+    if found.method is None:
+        return ""
+    flags = ["--method", found.method]
+    if found.dims:
+        flags += ["--dims", str(found.dims)]
+    if found.rounded:
+        flags.append("--round")
+    return shlex.join(["countwise", "run", *words, "-o", "results", *flags])

@@ -3,53 +3,36 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from countwise import metrics
 from countwise.api.dataset import Dataset
-from countwise.api.diagnostics import Diagnostics, diagnostics_of
 from countwise.api.labels import labels_of
+from countwise.api.source import require_anndata
 from countwise.choosing.held_out import FEWEST_CELLS, FEWEST_GENES, Fold, draw_folds, drawn_cells
 from countwise.choosing.trials import (
-    DIMS,
-    Trial,
     Verdict,
     decide,
     dims_for_all,
-    graphs_of,
-    try_method,
 )
 from countwise.core import parallel
 from countwise.core.options import positive
-from countwise.core.progress import announce, listening
 from countwise.core.random import Rng, seed_of
-from countwise.errors import InputError, collecting_warnings, describe, plural, warn
-from countwise.methods.registry import CONTROL, DEFAULT_METHOD, METHODS, get_method
+from countwise.errors import InputError, collecting_warnings, plural, warn
+from countwise.methods.registry import CONTROL, DEFAULT_METHOD, METHODS, Cost, Method, get_method
 from countwise.pipeline.analysis import prepare
 from countwise.pipeline.choice import CANDIDATES
+from countwise.pipeline.contest import Contest, Portrait
 from countwise.pipeline.record import Record
 from countwise.pipeline.settings import Settings
-from countwise.steps.graph import connectivities
-from countwise.steps.neighbors import nearest_neighbors
-from countwise.steps.umap import umap_layout
 
 BUDGET = 15.0
-_COSTS = ("low", "medium", "unknown", "high")
-_MAP_NEIGHBORS, _DIAGNOSED_DIMS = 14, 10
 
-
-@dataclass(frozen=True)
-class Portrait:
-    """A method on all genes of the cells tried, at its best number of dimensions."""
-
-    dims: int
-    seconds: float
-    layout: np.ndarray | None
-    diagnostics: Diagnostics | None
+# The labels are kept under a name that the intake leaves alone.
+_LABELS = "label to score"
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,6 +51,8 @@ class Comparison:
         of structure as a z-score, `depth_following`, `seconds` and, given labels, `purity`.
     failed, skipped
         The errors of methods that failed, and the methods that the time budget left out.
+    rounded
+        Whether the counts were fractional, and so rounded.
     """
 
     verdict: str
@@ -79,6 +64,7 @@ class Comparison:
     skipped: list[str] = field(default_factory=list)
     portraits: dict[str, Portrait] = field(default_factory=dict)
     cells: pd.DataFrame = field(default_factory=pd.DataFrame)
+    rounded: bool = False
     record: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -86,17 +72,10 @@ class Comparison:
         """Each method's best row."""
         return self.table.drop_duplicates("method") if len(self.table) else self.table
 
-    @property
-    def options(self) -> str:
-        """The options of `countwise run` that follow the recommendation."""
-        dims = f" --dims {self.dims}" if self.dims else ""
-        return "" if self.method is None else f"--method {self.method}{dims}"
-
     def __repr__(self) -> str:
-        ranking = (
-            self.ranking.to_string(index=False, float_format="%.3f") if len(self.table) else ""
-        )
-        return f"{self.conclusion}\n\n{ranking}".strip()
+        if self.table.empty:
+            return self.conclusion
+        return f"{self.conclusion}\n\n{self.ranking.to_string(index=False, float_format='%.3f')}"
 
 
 def compare(
@@ -135,8 +114,7 @@ def compare(
     >>> cw.compare(cw.simulate.null(300, 300), ["pearson_analytic"]).verdict
     'no structure'
     """
-    if not isinstance(adata, AnnData):
-        raise InputError(f"An AnnData is needed, not a {type(adata).__name__}. See cw.read.")
+    require_anndata(adata)
     settings = Settings(layer=layer, sample=sample, qc=qc, round_counts=True, seed=seed_of(rng))
     found = compare_loaded(lambda: Dataset(adata, adata.X), settings, methods, budget, labels)
     for message in found.record["warnings"]:
@@ -162,8 +140,7 @@ def compare_loaded(
         def load_with_labels() -> Dataset:
             adata = load()
             if labels is not None:
-                # Under a name that the intake leaves alone.
-                adata.obs["label to score"] = labels_of(adata, labels, "labels")
+                adata.obs[_LABELS] = labels_of(adata, labels, "labels")
             return adata
 
         adata = prepare(load_with_labels, settings, record)
@@ -173,7 +150,7 @@ def compare_loaded(
             return Comparison("cannot tell", f"Cannot tell. {why}", record=record.as_dict())
         parallel.for_each(Fold.summarise_hidden_genes, folds)
         study = drawn_cells(adata, folds[0].cells)
-        contest = _Contest(folds, study, settings.seed, study.obs.get("label to score"))
+        contest = Contest(folds, study, study.obs.get(_LABELS), settings.seed)
         deadline, skipped = time.perf_counter() + budget, []
         for name in names:
             if name in CANDIDATES or time.perf_counter() < deadline:
@@ -183,94 +160,30 @@ def compare_loaded(
     if not contest.trials:
         raise InputError(f"No method could be tried. {contest.failed[DEFAULT_METHOD]}")
     verdict = decide(contest.trials)
-    cells = pd.DataFrame({"depth": study.counts.depths}).assign(
-        **({} if contest.labels is None else {"label": contest.labels.array})
-    )
     return Comparison(
         *_conclusion(verdict, contest.portraits, study.n_obs, adata.n_obs),
         table=contest.table(verdict),
         failed=contest.failed,
         skipped=skipped,
         portraits=contest.portraits,
-        cells=cells,
+        cells=contest.cells(),
+        rounded=adata.fractional is not None,
         record=record.as_dict(),
     )
-
-
-class _Contest:
-    """The methods tried so far."""
-
-    def __init__(
-        self, folds: list[Fold], study: Dataset, seed: int, labels: pd.Series | None
-    ) -> None:
-        self._folds, self._study, self._seed, self.labels = folds, study, seed, labels
-        self.trials: list[Trial] = []
-        self.portraits: dict[str, Portrait] = {}
-        self.failed: dict[str, str] = {}
-        self._purities: dict[tuple[str, int], float] = {}
-
-    def enter(self, method: str) -> None:
-        """A model that must be fitted for each rank gets only the baseline's best."""
-        announce(f"Trying {method}")
-        dims: Sequence[int] = DIMS
-        if not get_method(method).model.is_nested:
-            dims = [self.portraits[DEFAULT_METHOD].dims if self.portraits else 10]
-        try:
-            with listening(lambda *_: None), collecting_warnings():
-                trials = try_method(self._folds, method, {}, dims, self._seed)
-                verdict = decide([*self.trials, *trials])
-                best = trials[int(verdict.scores[len(self.trials) :].argmax())].dims
-                self.portraits[method] = self._portrait(method, dims, best)
-            self.trials += trials
-        except Exception as error:
-            self.failed[method] = describe(error)
-
-    def table(self, verdict: Verdict) -> pd.DataFrame:
-        """Best first."""
-        rows = [
-            {"method": trial.method, "dims": trial.dims or None, "score": score}
-            | {"lead": score - verdict.scores[verdict.baseline], "error": error}
-            | {"evidence": trial.evidence, "depth_following": trial.depth_following}
-            | {"seconds": self.portraits[trial.method].seconds}
-            | (
-                {}
-                if self.labels is None
-                else {"purity": self._purities.get((trial.method, trial.dims))}
-            )
-            for trial, score, error in zip(
-                verdict.trials, verdict.scores, verdict.errors, strict=True
-            )
-        ]
-        table = pd.DataFrame(rows).astype({"dims": "Int64"})
-        return table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
-
-    def _portrait(self, method: str, dims: Sequence[int], best: int) -> Portrait:
-        wanted = dims if self.labels is not None or len(dims) == 1 else [max(best, _DIAGNOSED_DIMS)]
-        start = time.perf_counter()
-        graphs, applied, points = graphs_of(self._study, method, {}, wanted, self._seed)
-        seconds = time.perf_counter() - start
-        if self.labels is not None:
-            for number, graph in graphs.items():
-                self._purities[method, number] = metrics.label_purity(graph, self.labels)
-        if points is None:
-            return Portrait(best, seconds, None, None)
-        graph = connectivities(nearest_neighbors(points[:, :best], _MAP_NEIGHBORS, seed=self._seed))
-        diagnostics = diagnostics_of(self._study, applied, points)
-        return Portrait(
-            best, seconds, umap_layout(graph, diagnostics.components, seed=self._seed), diagnostics
-        )
 
 
 def _in_order(methods: str | Sequence[str] | None) -> list[str]:
     if methods is None or methods == "all":
         known = [m for m in METHODS.values() if methods == "all" or m.family != CONTROL]
-        # One of each kind comes before the variants.
-        known.sort(
-            key=lambda m: (_COSTS.index(m.cost), bool({"n_genes", "zscore"} & set(m.defaults)))
-        )
-        return list(dict.fromkeys([*CANDIDATES, *(method.name for method in known)]))
+        return list(dict.fromkeys([*CANDIDATES, *(m.name for m in sorted(known, key=_priority))]))
     named = [methods] if isinstance(methods, str) else methods
     return list(dict.fromkeys([DEFAULT_METHOD, *(get_method(name).name for name in named)]))
+
+
+def _priority(method: Method) -> tuple[int, bool]:
+    """The cheapest go first, and among them one of each kind before the variants."""
+    is_variant = "n_genes" in method.defaults or "zscore" in method.defaults
+    return get_args(Cost).index(method.cost), is_variant
 
 
 def _conclusion(

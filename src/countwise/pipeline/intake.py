@@ -31,11 +31,20 @@ _RESULT_KEYS = {
     "layers": [keys.PLOT_LAYER],
     # scanpy prefers "pca" and "umap" to our keys.
     "obsm": [keys.PCA, keys.UMAP, keys.INTEGRATED, "pca", "umap"],
-    "varm": ["PCs"],
-    "obsp": ["connectivities", "distances"],
+    "varm": [keys.LOADINGS],
+    "obsp": [keys.CONNECTIVITIES, keys.DISTANCES],
     "uns": [
-        *(keys.CLUSTER, keys.MARKERS, keys.NEIGHBORS, keys.QC, keys.RUN),
-        *("pca", "umap", "log1p", "doublets", "integrated", f"dendrogram_{keys.CLUSTER}"),
+        keys.CLUSTER,
+        keys.MARKERS,
+        keys.NEIGHBORS,
+        keys.QC,
+        keys.RUN,
+        "pca",
+        "umap",
+        "log1p",
+        keys.DOUBLETS,
+        keys.INTEGRATION,
+        f"dendrogram_{keys.CLUSTER}",
     ],
 }
 

@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from countwise.api import keys
 from countwise.api.genes import gene_symbols
 from countwise.api.source import Source
+from countwise.core.counts import Counts
 from countwise.errors import plural, some, warn
 from countwise.models.size_factors import outsized
 
@@ -18,7 +20,8 @@ def warn_of_oddities(adata: AnnData, source: Source) -> None:
     """Warn of outsized cells, and of features that are probably not genes."""
     counts, names = source.counts, gene_symbols(adata.var)[source.features]
     totals = counts.margins.cell_totals
-    if (odd := outsized(totals) | (totals > _HUGE) & (totals > 10 * np.median(totals))).any():
+    odd = outsized(totals) | ((totals > _HUGE) & (totals > 10 * np.median(totals)))
+    if odd.any():
         deepest = counts.read(np.array([totals.argmax()]))
         warn(
             f"{plural(int(odd.sum()), 'outlier cell')} ({some(adata.obs_names[odd])}) with far "
@@ -27,8 +30,11 @@ def warn_of_oddities(adata: AnnData, source: Source) -> None:
             "the input, or set max_counts."
         )
         counts = counts.select(cells=~odd)
-    if "feature_types" in adata.var:
-        return
+    if keys.FEATURE_TYPES not in adata.var:
+        _warn_of_other_features(counts, names)
+
+
+def _warn_of_other_features(counts: Counts, names: np.ndarray) -> None:
     advice = (
         "Antibodies, hashtags or guides among the genes distort the clusters. Remove them, or mark "
         "the genes as 'Gene Expression' in var['feature_types']."

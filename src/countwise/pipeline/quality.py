@@ -49,9 +49,8 @@ def score_doublets(adata: Dataset, settings: Settings, record: Record) -> Datase
         doublets(adata, record.analysed_by, rng=settings.seed)
         if not settings.remove_doublets:
             return adata
-        return _set_aside(
-            adata, np.where(adata.obs[keys.DOUBLET], "doublet", "").astype(object), record
-        )
+        reasons = np.where(adata.obs[keys.DOUBLET], "doublet", "").astype(object)
+        return _set_aside(adata, reasons, record)
 
 
 def _set_aside(adata: Dataset, reasons: np.ndarray, record: Record) -> Dataset:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,16 +13,15 @@ from scipy import sparse
 
 from countwise.api import keys
 from countwise.api.dataset import Dataset
-from countwise.api.genes import expression_features, gene_ids, gene_symbols
 from countwise.core.progress import listening, tracked
 from countwise.errors import InputError, plural, some, warn
 from countwise.io import sample_list
 from countwise.io.read import INPUT_KEY, read
 from countwise.io.sample_list import PATH, SAMPLE
 from countwise.pipeline import intake
+from countwise.pipeline.joining import joined_cells, joined_genes
 
-_LEAST_SHARED, _HEAVY_LOSS = 0.1, 0.1
-_FEATURE_TYPES = "feature_types"
+_HEAVY_LOSS = 0.1
 
 
 def read_samples(
@@ -51,9 +50,8 @@ def read_samples(
         For every file. Without a `layer`, the counts are found as `run` finds them.
     """
     listed = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    return joined(
-        samples_of(listed, None if sheet is None else Path(sheet)), layer, genome, transpose
-    )
+    samples = _samples_of(listed, None if sheet is None else Path(sheet))
+    return _joined(samples, layer, genome, transpose)
 
 
 class Located(NamedTuple):
@@ -74,24 +72,23 @@ def locate(
     whole_run: bool = False,
 ) -> Located:
     """One data set, or several samples, as the command line names them."""
-    listed = samples_of(paths, sheet)
+    listed = _samples_of(paths, sheet)
     files = [*listed[PATH], *filter(None, [sheet])]
     # With a genome, the folders within one are not samples.
     if len(paths) == 1 and (genome or len(listed) == 1):
-        return Located(
-            partial(intake.load, paths[0], genome, transpose, whole_run=whole_run), files, layer
-        )
-    return Located(lambda: Dataset.of(joined(listed, layer, genome, transpose)), files, None)
+        load = partial(intake.load, paths[0], genome, transpose, whole_run=whole_run)
+        return Located(load, files, layer)
+    return Located(lambda: Dataset.of(_joined(listed, layer, genome, transpose)), files, None)
 
 
-def samples_of(paths: list[Path], sheet: Path | None) -> pd.DataFrame:
+def _samples_of(paths: list[Path], sheet: Path | None) -> pd.DataFrame:
     """A row for each sample, with its name, its path and what else a sheet says."""
     if sheet is not None and paths:
         raise InputError("Give paths or a sample sheet, not both.")
     return sample_list.from_paths(paths) if sheet is None else sample_list.from_sheet(sheet)
 
 
-def joined(
+def _joined(
     samples: pd.DataFrame, layer: str | None, genome: str | None, transpose: bool
 ) -> AnnData:
     """Do what `read_samples` does."""
@@ -102,19 +99,21 @@ def joined(
             part, said = _read_one(row, layer, genome, transpose)
         for note in said:
             notes.setdefault(note, []).append(row[SAMPLE])
-        matrices.append(part.counts.to_csr() if part.fractional is None else part.fractional)
+        matrix = part.counts.to_csr() if part.fractional is None else part.fractional
         if keys.IN_ALL_SAMPLES in part.var:
             measured = part.var.pop(keys.IN_ALL_SAMPLES).to_numpy(bool)
-            matrices[-1], part = matrices[-1][:, measured], part[:, measured]
-        tables.append(_annotated_cells(part.obs, row))
+            matrix = matrix[:, measured]
+            part = part[:, measured]
+        matrices.append(matrix)
+        tables.append(part.obs)
         genes.append(part.var)
 
-    var, columns = _aligned(genes)
+    var, columns = joined_genes(genes)
     for matrix, own in zip(matrices, columns, strict=True):
         matrix.resize(matrix.shape[0], len(var))
         matrix.indices, matrix.has_sorted_indices = own[matrix.indices].astype(np.int32), False
         matrix.sort_indices()
-    adata = AnnData(sparse.vstack(matrices, format="csr"), _stacked(tables, samples), var)
+    adata = AnnData(sparse.vstack(matrices, format="csr"), joined_cells(tables, samples), var)
     told = [
         note if len(who) == len(samples) else f"{some(who, 3)}: {note}"
         for note, who in notes.items()
@@ -122,7 +121,8 @@ def joined(
     told += _overlap(adata, matrices, list(samples[SAMPLE]))
     paths = [str(path) for path in samples[PATH]]
     adata.uns[INPUT_KEY] = {"paths": paths, "format": "several samples", "sample": SAMPLE}
-    adata.uns[INPUT_KEY] |= {"notes": told} if told else {}
+    if told:
+        adata.uns[INPUT_KEY]["notes"] = told
     return adata
 
 
@@ -140,79 +140,6 @@ def _read_one(
     if place is not None or part.raw is not None or any([part.obsm, part.obsp, part.layers]):
         notes.append("Only the counts and the annotations of cells and genes were read.")
     return intake.with_counts_in_x(part, place, []), notes
-
-
-def _annotated_cells(obs: pd.DataFrame, row: pd.Series) -> pd.DataFrame:
-    described = row.drop(PATH)
-    obs = obs.rename(columns={name: f"{name}_input" for name in described.index})
-    obs.index = pd.Index([f"{row[SAMPLE]}_{name}" for name in obs.index], dtype=object)
-    return obs.assign(**described.to_dict())
-
-
-def _stacked(tables: list[pd.DataFrame], samples: pd.DataFrame) -> pd.DataFrame:
-    obs = pd.concat(tables)
-    for name in obs:
-        if name in samples.columns.drop(PATH):
-            obs[name] = pd.Categorical(obs[name], samples[name].dropna().unique())
-        elif obs[name].dtype == object:
-            obs[name] = _categories(obs[name])
-    return obs
-
-
-def _categories(values: pd.Series) -> pd.Series:
-    """A column that only some samples have is of mixed type, which no h5ad holds."""
-    return values.map(str, na_action="ignore").astype("category")
-
-
-def _aligned(tables: list[pd.DataFrame]) -> tuple[pd.DataFrame, list[np.ndarray]]:
-    """Every sample's genes in one table, and each sample's places in it."""
-
-    def shared(names: list[pd.MultiIndex]) -> int:
-        return int(
-            (
-                pd.Series(names[0].append(names[1:]).to_flat_index()).value_counts() == len(names)
-            ).sum()
-        )
-
-    # Files from one reference have the same table, and hundreds of them need only one look.
-    distinct: list[pd.DataFrame] = []
-    kinds = []
-    for table in tables:
-        kinds.append(
-            next((i for i, seen in enumerate(distinct) if seen.equals(table)), len(distinct))
-        )
-        distinct += [table] * (kinds[-1] == len(distinct))
-    by_id, by_symbol = (
-        [_keys(table, get) for table in distinct] for get in (gene_ids, gene_symbols)
-    )
-    names = by_id if 2 * shared(by_id) >= shared(by_symbol) else by_symbol
-    if shared(names) < _LEAST_SHARED * np.median([len(own) for own in names]):
-        examples = some(dict.fromkeys(own[0][0] for own in by_id))
-        raise InputError(
-            f"Only {plural(shared(names), 'gene')} are in every sample, by ID or by symbol. Their "
-            f"first genes are {examples}. Check the species, references and orientations."
-        )
-    places, everything = names[0].append(names[1:]).factorize()
-    columns = np.split(places, np.cumsum([len(own) for own in names])[:-1])
-    var = pd.concat(distinct).iloc[np.unique(places, return_index=True)[1]].copy()
-    for name in var.columns[var.dtypes.map(pd.api.types.is_object_dtype).to_numpy(bool)]:
-        var[name] = _categories(var[name])
-    if _FEATURE_TYPES in var:
-        # A file that names no types holds genes.
-        var[_FEATURE_TYPES] = (
-            var[_FEATURE_TYPES].astype(object).fillna("Gene Expression").astype("category")
-        )
-    var[keys.IN_ALL_SAMPLES] = np.bincount(places, minlength=len(everything)) == len(distinct)
-    return var, [columns[kind] for kind in kinds]
-
-
-def _keys(var: pd.DataFrame, names_of: Any) -> pd.MultiIndex:
-    """A gene's name without Ensembl's version, whether it is a gene, and which repeat it is."""
-    names = pd.Series(names_of(var), dtype=object).str.replace(
-        r"^(ENS\w+)\.\d+$", r"\1", regex=True
-    )
-    is_gene = np.isin(np.arange(len(var)), expression_features(var))
-    return pd.MultiIndex.from_arrays([names, is_gene, names.groupby([names, is_gene]).cumcount()])
 
 
 def _overlap(adata: AnnData, matrices: list[sparse.csr_matrix], names: list[str]) -> list[str]:

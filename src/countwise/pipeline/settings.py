@@ -7,7 +7,6 @@ from typing import Any
 from countwise.core.options import positive, whole
 from countwise.core.random import seed_of
 from countwise.errors import InputError
-from countwise.methods.model import Metric
 from countwise.methods.registry import DEFAULT_METHOD, get_method
 from countwise.steps.qc import Thresholds
 
@@ -59,9 +58,9 @@ class Settings:
             whole("The number of clusters", self.n_clusters)
             if self.resolution is not None:
                 raise InputError("Give a resolution or a number of clusters, not both.")
-        if issubclass(method.model, Metric) and not self.umap:
+        if method.gives == "neighbors" and not self.umap:
             raise InputError(f"{method.name} has no embedding, so the report needs the UMAP.")
-        if self.integrate and (issubclass(method.model, Metric) or method.model.is_spectral):
+        if self.integrate and (method.gives == "neighbors" or method.model.is_spectral):
             raise InputError(
                 f"{method.name} makes its clusters itself, so it cannot be integrated."
             )
