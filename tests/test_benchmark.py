@@ -14,10 +14,10 @@ from countwise.cli import app
 from countwise.methods.delta import ScaledCounts
 from countwise.methods.registry import DELTA, Method
 
-from helpers import dense
+from helpers import countwise, dense
 
 DATA = cw.simulate.cell_types(150, 300, n_types=3, depth=3000, damaged=0)
-SMALL = {"k": [10], "replicates": 1, "cells": 120, "depth": 600}
+SMALL = {"k": [10], "replicates": 1, "n_cells": 120, "depth": 600}
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +29,7 @@ def only_built_in_methods():
 
 
 def first_case(benchmark, entry=DATA):
-    plan = Plan.of({benchmark: entry, **SMALL})
+    plan = Plan.of({benchmark: entry, "k": 10, "cells": 120, "depth": 600})
     (source,) = plan.sources[benchmark]
     return next(cases.cases(benchmark, source, cases.load(source, benchmark, plan), plan))
 
@@ -44,7 +44,7 @@ def test_consistency_is_the_overlap_of_two_halves_fitted_apart():
     assert not set(one.var_names) & set(other.var_names)
     assert abs(one.n_vars - other.n_vars) <= 1
     methods = ["logp1", "raw_counts", "countland"]
-    table = cw.benchmark(consistency=DATA, methods=methods, dims=6, **SMALL).table
+    table = cw.benchmark(consistency=DATA, methods=methods, n_comps=6, **SMALL).table
     expected = [metrics.overlap(graph(one, m, 6), graph(other, m, 6)) for m in methods]
     assert_allclose(table["overlap"], expected)
     # Count space takes part, but stays out of the mean.
@@ -69,7 +69,7 @@ def test_the_grid_shares_one_pca_and_refits_the_factor_models(monkeypatch):
     fitted, fit = [], grid.fit_graphs
     monkeypatch.setattr(grid, "fit_graphs", lambda *asked: fitted.append(asked[1:4]) or fit(*asked))
     simulation = {"simulator": "linear_walk", "options": {"n_genes": 300}}
-    settings = SMALL | {"k": [5, 10], "dims": [3, "main"], "overdispersions": [0.05]}
+    settings = SMALL | {"k": [5, 10], "n_comps": [3, "main"], "overdispersions": [0.05]}
     found = cw.benchmark(simulation=simulation, methods=["logp1", "acosh", "glmpca"], **settings)
     assert [(method, dims) for method, options, dims in fitted if not options] == [
         ("logp1", [3, 10]),
@@ -93,7 +93,7 @@ def test_a_users_method_takes_part_and_a_failure_stops_nothing():
     cw.register("first", lambda counts, n: counts[:, :n].toarray(), gives="embedding")
     with pytest.warns(cw.CountwiseWarning, match="hold an error, for 'broken'"):
         found = cw.benchmark(
-            consistency=DATA, methods=["broken", "raw_counts", "copy", "first"], dims=5, **SMALL
+            consistency=DATA, methods=["broken", "raw_counts", "copy", "first"], n_comps=5, **SMALL
         )
     table = found.table.set_index("method")
     assert table.loc["broken", "error"] == "ZeroDivisionError: division by zero"
@@ -155,10 +155,9 @@ def test_the_command_carries_on_after_a_stop(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"method": "logp1"}, "no setting 'method'"),
         ({"methods": "logp"}, "Did you mean"),
         ({"simulation": "muscat"}, "no simulator"),
-        ({"dims": [0]}, "dimensions"),
+        ({"n_comps": [0]}, "dimensions"),
         ({"consistency": "nowhere.h5ad"}, "no file"),
         ({"consistency": [DATA, DATA]}, "one name"),
         ({"downsampling": DATA}, "cannot be downsampled"),
@@ -169,3 +168,14 @@ def test_a_bad_plan_is_refused_before_any_fit(settings, message, monkeypatch):
     monkeypatch.delattr(grid, "fit_graphs")
     with pytest.raises(cw.InputError, match=message):
         cw.benchmark(**settings)
+
+
+def test_a_plan_file_takes_only_the_names_of_the_flags():
+    with pytest.raises(cw.InputError, match="no setting 'method'"):
+        Plan.of({"method": "logp1"})
+
+
+def test_the_counts_are_never_replaced(tmp_path):
+    DATA.to_df().to_csv(tmp_path / "results.csv")
+    done = countwise("benchmark", tmp_path / "results.csv", "-o", tmp_path, "--overwrite", status=2)
+    assert "is the input" in done.stderr

@@ -244,6 +244,7 @@ def _graphs(graphs: Iterable[Any]) -> list[np.ndarray]:
 def _is_in(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Whether each entry of `one` is a neighbour that the same row of `other` has too."""
     starts = (len(one) + 1) * np.arange(len(one))[:, None]
-    known, sought = (np.sort(other, axis=1) + starts).ravel(), one + starts
+    known = (np.sort(other, axis=1) + starts).ravel()
+    sought = one + starts
     places = np.searchsorted(known, sought).clip(max=len(known) - 1)
     return (known[places] == sought) & (one != _NONE)

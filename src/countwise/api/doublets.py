@@ -50,7 +50,8 @@ def doublets(
     >>> bool(adata.obs["doublet_score"].between(0, 1).all())
     True
     """
-    source, seed = counts_of(adata, layer, allow_fractions=True), seed_of(rng)
+    source = counts_of(adata, layer, allow_fractions=True)
+    seed = seed_of(rng)
     if expected_rate is not None:
         expected_rate = within("expected_rate", expected_rate, 0, 1)
     codes, names = sample_codes(adata, sample)

@@ -26,7 +26,8 @@ def log_expression(
     totals = counts.of_features(expression_features(adata.var)).depths
     per_count = counts.unit * mean_depth(totals) / np.where(totals > 0, totals, 1)
     if cells is not None:
-        counts, per_count = counts.select(cells=cells), per_count[cells]
+        counts = counts.select(cells=cells)
+        per_count = per_count[cells]
     genes, order = np.unique(np.asarray(positions, int), return_inverse=True)
 
     def logs(block: Block) -> sparse.csr_matrix:

@@ -51,7 +51,8 @@ def sample_codes(adata: AnnData, sample: str | None) -> tuple[np.ndarray, list[s
     if sample is None:
         return np.zeros(adata.n_obs, np.int64), ["all"]
     labels = labels_of(adata, sample, "sample")
-    codes, names = labels.codes.astype(np.int64), list(labels.categories)
+    codes = labels.codes.astype(np.int64)
+    names = list(labels.categories)
     if (unnamed := codes < 0).any():
         codes[unnamed] = len(names)
         names.append("(no sample)")

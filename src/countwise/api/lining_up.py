@@ -29,7 +29,8 @@ def line_up(
     if not wanted.any():
         raise InputError("None of the fit's selected genes is left.")
     batch = _batch_codes(fitted, batches(adata, options.get("batch")))
-    rule, choice = fitted.parameters.size_factors, options["size_factors"]
+    rule = fitted.parameters.size_factors
+    choice = options["size_factors"]
     if rule.measure != "given":
         size_factors = rule.apply(counts, measured)
     elif isinstance(choice, str) and choice == AS_ARRAY:
@@ -67,7 +68,8 @@ def _in_genes_of(fitted: Fit, adata: AnnData, layer: str | None) -> tuple[Counts
 
 def _match_genes(known: list[str], found: np.ndarray) -> np.ndarray:
     """For each of the fit's genes, its position among those found, or -1."""
-    known_ids, found_ids = pd.Index(known, dtype=object), pd.Index(found, dtype=object)
+    known_ids = pd.Index(known, dtype=object)
+    found_ids = pd.Index(found, dtype=object)
     if known_ids.equals(found_ids):
         return np.arange(len(known))
     shared = known_ids.intersection(found_ids)

@@ -91,7 +91,8 @@ def marker_table(
 
 def _symbols(var: pd.DataFrame, genes: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """By position, as names may repeat; by name if the genes have since been subset."""
-    names, symbols = var.index.to_numpy(object), gene_symbols(var)
+    names = var.index.to_numpy(object)
+    symbols = gene_symbols(var)
     if positions.max() < len(names) and (names[positions] == genes).all():
         return symbols[positions]
     symbol_of = dict(zip(names, symbols, strict=True))

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from countwise import metrics
 from countwise.api.dataset import Dataset
 from countwise.api.labels import obs_column
 from countwise.api.source import counts_of
-from countwise.benchmarking.plan import PUBLISHED_DIMS, Plan, Source
+from countwise.benchmarking.plan import PUBLISHED_DIMS, Input, Plan
 from countwise.core.counts import Counts
 from countwise.core.subsample import SubsampledCells, subsample_rows
 from countwise.errors import InputError, plural
@@ -42,7 +43,7 @@ class Case:
     truth: np.ndarray | None = None
 
 
-def load(source: Source, benchmark: str, plan: Plan) -> Dataset | None:
+def load(source: Input, benchmark: str, plan: Plan) -> Dataset | None:
     """A source's chosen cells and genes with counts, once they are known to suit the benchmark."""
     if source.data is None:
         return None
@@ -66,53 +67,56 @@ def load(source: Source, benchmark: str, plan: Plan) -> Dataset | None:
     return adata
 
 
-def cases(benchmark: str, source: Source, adata: Dataset | None, plan: Plan) -> Iterator[Case]:
+def cases(benchmark: str, source: Input, adata: Dataset | None, plan: Plan) -> Iterator[Case]:
     """Each replicate in turn; for scaling, each size."""
     dims = source.dims or PUBLISHED_DIMS.get(source.simulator or "", _MAIN_DIMS[benchmark])
     n_cases = len(_SCALING_SHARES) if benchmark == "scaling" else plan.replicates
     for number in range(n_cases):
-        rng, truth = np.random.default_rng([plan.seed, number]), None
+        rng = np.random.default_rng([plan.seed, number])
+        truth = None
         if benchmark == "simulation":
             whole, truth = _simulated(source, adata, plan, rng)
             views = [whole]
-        elif benchmark == "scaling":
-            assert adata is not None
-            whole = sample(
-                adata, max(round(_SCALING_SHARES[number] * adata.n_obs), max(plan.k) + 1), rng
-            )
-            views = [whole]
         else:
             assert adata is not None
-            whole = sample(adata, plan.cells, rng)
-            whole, views = (
-                _halves(whole, rng) if benchmark == "consistency" else _depths(whole, plan, rng)
-            )
-        labels = whole.obs.get(source.label)
+            whole, views = _drawn(benchmark, adata, number, plan, rng)
+        labels = whole.obs.get(source.labels)
         replicate = 1 if benchmark == "scaling" else number + 1
         yield Case(benchmark, source.name, replicate, dims, whole, views, labels, truth)
 
 
-def sample(adata: Dataset, n_cells: int | None, rng: np.random.Generator) -> Dataset:
-    """Some random cells, in their order."""
-    return _part(adata, rng.permutation(adata.n_obs) < (n_cells or adata.n_obs))
-
-
 def diagnosed_cells(adata: Dataset, plan: Plan) -> Dataset:
     """As many cells as the paper's diagnostics took."""
-    return sample(adata, _DIAGNOSED_CELLS, np.random.default_rng(plan.seed))
+    return _sample(adata, _DIAGNOSED_CELLS, np.random.default_rng(plan.seed))
+
+
+def _drawn(
+    benchmark: str, adata: Dataset, number: int, plan: Plan, rng: np.random.Generator
+) -> tuple[Dataset, list[Dataset]]:
+    """A case's cells of real counts, and its views of them."""
+    if benchmark == "scaling":
+        n_cells = max(round(_SCALING_SHARES[number] * adata.n_obs), max(plan.k) + 1)
+        whole = _sample(adata, n_cells, rng)
+        return whole, [whole]
+    whole = _sample(adata, plan.cells, rng)
+    return _halves(whole, rng) if benchmark == "consistency" else _depths(whole, plan, rng)
 
 
 def _simulated(
-    source: Source, reference: Dataset | None, plan: Plan, rng: np.random.Generator
+    source: Input, reference: Dataset | None, plan: Plan, rng: np.random.Generator
 ) -> tuple[Dataset, np.ndarray]:
     simulator = SIMULATORS[str(source.simulator)]
-    options = {"rng": rng} | ({} if plan.cells is None else {"n_cells": plan.cells})
-    options |= {} if reference is None else {"reference": reference.to_anndata()}
+    options: dict[str, Any] = {"rng": rng}
+    if plan.cells is not None:
+        options["n_cells"] = plan.cells
+    if reference is not None:
+        options["reference"] = reference.to_anndata()
+    options |= source.options
     try:
-        inspect.signature(simulator).bind(**options | dict(source.options))
+        inspect.signature(simulator).bind(**options)
     except TypeError as error:
         raise InputError(f"{source.simulator} {error}.") from error
-    adata = simulator(**options | dict(source.options))
+    adata = simulator(**options)
     truth = metrics.neighbors_of(adata.obsm["truth"], max(plan.k))
     return _part(Dataset.of(adata)), truth
 
@@ -126,13 +130,20 @@ def _halves(adata: Dataset, rng: np.random.Generator) -> tuple[Dataset, list[Dat
 
 def _depths(adata: Dataset, plan: Plan, rng: np.random.Generator) -> tuple[Dataset, list[Dataset]]:
     """Molecules are drawn from the whole matrix: first how many each cell keeps, then which."""
-    totals, seed = adata.counts.margins.cell_totals, int(rng.integers(2**31))
+    totals = adata.counts.margins.cell_totals
+    seed = int(rng.integers(2**31))
     wanted = np.array([round(totals.sum() * plan.depth / _median_total(adata))])
     targets = subsample_rows(np.array([0, len(totals)]), totals, wanted, np.array([-1]), seed)
     reduced: Counts = SubsampledCells(adata.counts, targets, seed)
-    cells, genes = targets > 0, reduced.margins.gene_totals > 0
+    cells = targets > 0
+    genes = reduced.margins.gene_totals > 0
     views = [_part(Dataset(adata, counts), cells, genes) for counts in (reduced, adata.counts)]
     return views[0], views
+
+
+def _sample(adata: Dataset, n_cells: int | None, rng: np.random.Generator) -> Dataset:
+    """Some random cells, in their order."""
+    return _part(adata, rng.permutation(adata.n_obs) < (n_cells or adata.n_obs))
 
 
 def _median_total(adata: Dataset) -> float:

@@ -15,7 +15,6 @@ from countwise.api.dataset import Dataset
 from countwise.api.embed import embedding_of
 from countwise.api.fits import apply_method
 from countwise.errors import collecting_warnings
-from countwise.methods.model import Embedder, Metric
 from countwise.methods.registry import USER, get_method
 from countwise.simulate import cell_types
 from countwise.steps.neighbors import nearest_neighbors
@@ -47,14 +46,16 @@ def _timed_graphs(
     view: Dataset, method: str, options: Mapping[str, Any], dims: Sequence[int], k: int, seed: int
 ) -> tuple[list[np.ndarray], list[float]]:
     start = time.process_time()
-    if issubclass(get_method(method).model, Embedder):
-        options = {**options, "n_comps": max(dims)}
-    applied = apply_method(view, method, None, None, seed, options)
-    if isinstance(model := applied.fit.parameters.model, Metric):
-        graph = model.neighbors(*applied.selection(), k, None).indices
+    entry = get_method(method)
+    options = {**options, **entry.options_for_dims(max(dims))}
+    applied = apply_method(view, method, rng=seed, options=options)
+    if entry.gives == "neighbors":
+        graph = applied.neighbors(k).indices
         return [graph] * len(dims), [time.process_time() - start] * len(dims)
     points = embedding_of(applied, max(dims), seed).scores
-    fitting, graphs, seconds = time.process_time() - start, [], []
+    fitting = time.process_time() - start
+    graphs = []
+    seconds = []
     for number in dims:
         start = time.process_time()
         graphs.append(nearest_neighbors(points[:, :number], k, exact=True).indices)
@@ -73,8 +74,10 @@ def _load_kernels(method: str) -> None:
 @contextmanager
 def _growth() -> Iterator[list[int]]:
     """Samples of how far the process's memory has grown."""
-    process, done = psutil.Process(), threading.Event()
-    before, samples = process.memory_info().rss, [0]
+    process = psutil.Process()
+    done = threading.Event()
+    before = process.memory_info().rss
+    samples = [0]
 
     def watch() -> None:
         while not done.wait(_MEMORY_SAMPLE_SECONDS):

@@ -17,7 +17,6 @@ from countwise.benchmarking.results import MAIN
 from countwise.benchmarking.store import Store
 from countwise.core.progress import announce, listening
 from countwise.errors import describe
-from countwise.methods.model import Metric
 from countwise.methods.registry import Method, get_method
 from countwise.pipeline.record import checksum
 
@@ -83,7 +82,7 @@ def _fits(case: Case, plan: Plan) -> Iterator[tuple[Method, str, dict[str, Any],
     asked = [MAIN] if case.benchmark == "scaling" else plan.dims
     dims = sorted({int(words.get(number, number)) for number in asked})
     for method in map(get_method, plan.methods):
-        if method.model.is_nested or issubclass(method.model, Metric):
+        if method.model.is_nested or method.gives == "neighbors":
             groups = [dims]
         elif plan.thorough or case.main_dims not in dims:
             groups = [[number] for number in dims]

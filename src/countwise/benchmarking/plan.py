@@ -4,6 +4,7 @@ import os
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +28,11 @@ PUBLISHED_DIMS = {
     "scdesign2_like": 50,
     "dyngen_like": 5,
 }
-ON_DATA = ("consistency", "downsampling", "scaling", "diagnostics")
+_BENCHMARKS = ("simulation", "consistency", "downsampling", "scaling", "diagnostics")
 
 
 @dataclass(frozen=True)
-class Source:
+class Input:
     """Counts in a file or in memory, or a simulator with those as its reference.
 
     `where` keeps the cells with the given values in columns of `obs`.
@@ -41,7 +42,7 @@ class Source:
     data: Path | AnnData | None = None
     layer: str | None = None
     where: Mapping[str, Any] = field(default_factory=dict)
-    label: str = "label"
+    labels: str = "label"
     marker: str | None = None
     dims: int | None = None
     simulator: str | None = None
@@ -50,9 +51,12 @@ class Source:
 
 @dataclass(frozen=True)
 class Plan:
-    """Checked when made, so that a mistake costs no work. `countwise.benchmark` explains each."""
+    """Checked when made, so that a mistake costs no work.
 
-    sources: Mapping[str, Sequence[Source]]
+    The settings are named as the command's flags are. `countwise.benchmark` explains each.
+    """
+
+    sources: Mapping[str, Sequence[Input]]
     methods: Sequence[str]
     overdispersions: Sequence[str | float] = ()
     dims: Sequence[int | str] = (MAIN,)
@@ -85,19 +89,25 @@ class Plan:
         one_of("thorough", self.thorough, True, False)
         seed_of(self.seed)
 
+    @property
+    def files(self) -> list[Path]:
+        """All that will be read."""
+        sources = chain.from_iterable(self.sources.values())
+        return [source.data for source in sources if isinstance(source.data, Path)]
+
     @classmethod
     def of(cls, given: Mapping[str, Any], folder: Path = Path()) -> "Plan":
-        """From the words of a plan file, or of a call. Relative paths start at `folder`."""
-        known = [*(f.name for f in fields(cls) if f.name != "sources"), "simulation", *ON_DATA]
+        """From the words of a plan file. Relative paths start at `folder`."""
+        known = [*(f.name for f in fields(cls) if f.name != "sources"), *_BENCHMARKS]
         if unknown := [name for name in given if name not in known]:
             raise InputError(
                 f"A benchmark has no setting {unknown[0]!r}. It takes {', '.join(known)}."
             )
         settings = {"methods": list(METHODS), **given}
-        if not any(settings.get(name) is not None for name in ("simulation", *ON_DATA)):
+        if all(settings.get(name) is None for name in _BENCHMARKS):
             settings["simulation"] = list(PUBLISHED_DIMS)
         sources = {}
-        for benchmark in ("simulation", *ON_DATA):
+        for benchmark in _BENCHMARKS:
             entries = _listed(settings.pop(benchmark, None))
             sources[benchmark] = [_source(entry, benchmark, folder) for entry in entries]
             if len({source.name for source in sources[benchmark]}) < len(entries):
@@ -124,12 +134,12 @@ def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
-def _source(entry: Any, benchmark: str, folder: Path) -> Source:
+def _source(entry: Any, benchmark: str, folder: Path) -> Input:
     simulated = benchmark == "simulation"
-    entry = (
-        dict(entry) if isinstance(entry, Mapping) else {"simulator" if simulated else "data": entry}
-    )
-    known = [f.name for f in fields(Source)]
+    if not isinstance(entry, Mapping):
+        entry = {"simulator" if simulated else "data": entry}
+    entry = dict(entry)
+    known = [f.name for f in fields(Input)]
     if unknown := [name for name in entry if name not in known]:
         raise InputError(f"A data set has no setting {unknown[0]!r}. It takes {', '.join(known)}.")
     if simulated and entry.get("simulator") == "atlas":
@@ -147,4 +157,4 @@ def _source(entry: Any, benchmark: str, folder: Path) -> Source:
     if entry.get("dims") is not None:
         whole("A data set's dims", entry["dims"])
     default = data.name.partition(".")[0] if isinstance(data, Path) else "data"
-    return Source(**{"name": entry.get("simulator") or default} | entry)
+    return Input(**{"name": entry.get("simulator") or default} | entry)

@@ -1,6 +1,7 @@
 """A whole benchmark, from a plan to its results."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,29 +12,62 @@ from countwise.api.diagnostics import Diagnostics, diagnose
 from countwise.api.genes import find_genes
 from countwise.benchmarking import cases
 from countwise.benchmarking.grid import outcomes
-from countwise.benchmarking.plan import Plan, Source
-from countwise.benchmarking.results import COLUMNS, Results
+from countwise.benchmarking.plan import Input, Plan
+from countwise.benchmarking.results import COLUMNS, MAIN, Results
 from countwise.benchmarking.scores import all_scores, cell_detail
 from countwise.benchmarking.store import Store
 from countwise.core.progress import announce, listening
+from countwise.core.random import Rng, seed_of
 from countwise.errors import collecting_warnings, describe, plural, some, warn
+from countwise.methods.registry import METHODS
 
 
-def benchmark(*, cache: str | os.PathLike[str] | None = None, **settings: Any) -> Results:
+def benchmark(
+    *,
+    consistency: Any = None,
+    simulation: Any = None,
+    downsampling: Any = None,
+    scaling: Any = None,
+    diagnostics: Any = None,
+    methods: str | Sequence[str] | None = None,
+    overdispersions: Sequence[str | float] = Plan.overdispersions,
+    n_comps: int | str | Sequence[int | str] = MAIN,
+    k: int | Sequence[int] = Plan.k,
+    replicates: int = Plan.replicates,
+    n_cells: int | None = Plan.cells,
+    depth: float = Plan.depth,
+    thorough: bool = Plan.thorough,
+    cache: str | os.PathLike[str] | None = None,
+    rng: Rng = 0,
+) -> Results:
     """Run the consistency, simulation and downsampling benchmarks over a grid.
 
     A method that fails is recorded in the table, and the rest go on.
 
     Parameters
     ----------
+    consistency, downsampling, scaling, diagnostics
+        The data sets for each: one or a list of paths, AnnData, or mappings like a plan's tables.
+    simulation
+        Simulators, by name or as such mappings. If no data is given at all, the paper's five.
+    methods
+        By default all.
+    overdispersions
+        Settings to try besides each method's default: numbers, "genewise" or "global".
+    n_comps
+        Numbers of dimensions; "main" for the paper's, and "all" for no PCA.
+    k
+        Numbers of neighbours, without the cell itself.
+    replicates, n_cells
+        How many times to draw the data, and the most cells to draw. None takes all.
+    depth
+        The median total after downsampling.
+    thorough
+        If false, factor models and walktrap clusters get only the main number of dimensions.
     cache
         A folder for finished fits. A later call carries on from them.
-    **settings
-        ``consistency``, ``downsampling``, ``scaling`` and ``diagnostics`` each list data sets, as
-        paths or AnnData, and ``simulation`` lists simulators; by default the paper's five are run.
-        The grid is ``methods`` (by default all), further ``overdispersions``, ``dims`` (numbers,
-        "main" for the paper's, "all" for no PCA), ``k``, ``replicates`` and the most ``cells``.
-        The manual has the rest.
+    rng
+        A seed or generator.
 
     Returns
     -------
@@ -47,6 +81,22 @@ def benchmark(*, cache: str | os.PathLike[str] | None = None, **settings: Any) -
     >>> found.table.sort_values("overlap")["method"].tolist()
     ['raw_counts', 'logp1']
     """
+    settings = {
+        "consistency": consistency,
+        "simulation": simulation,
+        "downsampling": downsampling,
+        "scaling": scaling,
+        "diagnostics": diagnostics,
+        "methods": list(METHODS) if methods is None else methods,
+        "overdispersions": overdispersions,
+        "dims": n_comps,
+        "k": k,
+        "replicates": replicates,
+        "cells": n_cells,
+        "depth": depth,
+        "thorough": thorough,
+        "seed": seed_of(rng),
+    }
     return run_plan(Plan.of(settings), None if cache is None else Path(cache))
 
 
@@ -62,7 +112,10 @@ def run_plan(plan: Plan, cache: Path | None) -> Results:
         if source.marker is not None and adata is not None:
             find_genes(adata.var, source.marker)
 
-    store, rows, cells, diagnostics = Store(cache), [], [], {}
+    store = Store(cache)
+    rows = []
+    cells = []
+    diagnostics = {}
     for name, source, adata in work:
         if name == "diagnostics":
             assert adata is not None
@@ -80,8 +133,9 @@ def run_plan(plan: Plan, cache: Path | None) -> Results:
     return Results(table, cells, diagnostics)
 
 
-def _diagnostics(source: Source, adata: Dataset, plan: Plan) -> dict[str, Diagnostics]:
-    adata, found = cases.diagnosed_cells(adata, plan), {}
+def _diagnostics(source: Input, adata: Dataset, plan: Plan) -> dict[str, Diagnostics]:
+    adata = cases.diagnosed_cells(adata, plan)
+    found = {}
     for method in plan.methods:
         announce(f"diagnostics, {source.name}: {method}")
         try:

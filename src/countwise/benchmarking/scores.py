@@ -35,7 +35,9 @@ class Scores:
     """The scores of one case at one `k` and number of dimensions."""
 
     def __init__(self, case: Case, found: Mapping[Entry, Outcome], k: int, dims: int) -> None:
-        self.case, self.k, self.dims = case, k, dims
+        self.case = case
+        self.k = k
+        self.dims = dims
         self._outcomes = {entry: outcome for entry, outcome in found.items() if entry.dims == dims}
         self._graphs = {
             entry: [graph[:, :k] for graph in outcome.graphs]
@@ -50,7 +52,8 @@ class Scores:
 
     def rows(self, plan: Plan, store: Store) -> Iterator[dict[str, Any]]:
         """One for each method and setting, failed or not."""
-        case, compared = self.case, self._main_entries(_in_paper)
+        case = self.case
+        compared = self._main_entries(_in_paper)
         overlaps = {entry: _mean(cells) for entry, cells in self._per_cell.items()}
         divisor = _mean(np.array([overlaps[entry] for entry in compared])) or np.nan
         shared = {
@@ -101,7 +104,8 @@ class Scores:
     def _against_groups(
         self, graphs: list[np.ndarray], plan: Plan, store: Store
     ) -> dict[str, float]:
-        case, scores = self.case, {}
+        case = self.case
+        scores = {}
         if case.labels is not None:
             scored = graphs if case.benchmark == "consistency" else graphs[:1]
             shares = [metrics.same_label(graph, case.labels) for graph in scored]
@@ -128,7 +132,8 @@ def cell_detail(case: Case, scores: list[Scores], seed: int) -> CellDetail:
     cluster(adata, rng=seed)
     umap(adata, rng=seed)
     codes = adata.obs[keys.CLUSTER].cat.codes.to_numpy()
-    depth, choices = adata.counts.margins.cell_totals, [c for s in scores for c in s.choices()]
+    depth = adata.counts.margins.cell_totals
+    choices = [c for s in scores for c in s.choices()]
     sizes = np.bincount(codes)[codes]
     return CellDetail(case.benchmark, case.dataset, depth, sizes, adata.obsm[keys.UMAP], choices)
 

@@ -19,7 +19,8 @@ class Store:
     """Arrays by a digest of all that decides them. Without a folder, nothing is kept."""
 
     def __init__(self, folder: Path | None) -> None:
-        self._folder, self._version = folder, version("countwise")
+        self._folder = folder
+        self._version = version("countwise")
 
     def get(self, description: Any, compute: Callable[[], Arrays]) -> Arrays:
         if self._folder is None:

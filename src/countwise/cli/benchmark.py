@@ -9,7 +9,8 @@ from countwise.cli import options as shared
 from countwise.cli.terminal import working
 from countwise.errors import InputError
 
-_DATA, _GRID = "Data", "Grid"
+_DATA = "Data"
+_GRID = "Grid"
 
 
 def _files(help: str) -> Any:
@@ -73,31 +74,33 @@ def benchmark(
         if len(plans) > 1:
             raise InputError("Give one plan at a time.")
         data = [path for path in inputs or [] if path not in plans]
-        on_data = {
-            "consistency": [*data, *(consistency or [])],
-            "downsampling": downsampling or [],
-            "scaling": scaling or [],
-            "diagnostics": [*data, *(diagnostics or [])],
-        }
-        lists = {
-            "simulation": simulation,
-            "methods": methods,
-            "overdispersions": overdispersions,
-            "dims": dims,
-            "k": k,
-        }
         given = {
-            **{
-                name: [path.absolute() for path in paths] or None for name, paths in on_data.items()
-            },
-            **{name: shared.comma_separated_values(text) for name, text in lists.items()},
-            **{"replicates": replicates, "seed": seed, "cells": cells and shared.value_of(cells)},
+            "consistency": _absolute([*data, *(consistency or [])]),
+            "simulation": shared.comma_separated(simulation),
+            "downsampling": _absolute(downsampling),
+            "scaling": _absolute(scaling),
+            "diagnostics": _absolute([*data, *(diagnostics or [])]),
+            "methods": shared.comma_separated(methods),
+            "overdispersions": shared.comma_separated_values(overdispersions),
+            "dims": shared.comma_separated_values(dims),
+            "k": shared.comma_separated_values(k),
+            "replicates": replicates,
+            "cells": None if cells is None else shared.value_of(cells),
+            "seed": seed,
         }
         settings = read_plan(plans[0]) if plans else {}
         settings |= {name: value for name, value in given.items() if value is not None}
         plan = Plan.of(settings, data_folder or (plans[0].parent if plans else Path()))
-        with parallel.threads(threads), staged(output, files.FILES, overwrite=overwrite) as scratch:
+        with (
+            parallel.threads(threads),
+            staged(output, files.FILES, overwrite=overwrite, inputs=plan.files) as scratch,
+        ):
             results = run_plan(plan, output / files.FITS)
             files.write_files(results, scratch)
     print(files.summary(results))
     print(f"\nPage      {output / files.PAGE}\nTable     {output / files.TABLE}")
+
+
+def _absolute(paths: list[Path] | None) -> list[Path] | None:
+    """So that they are not looked for where the plan's files are."""
+    return [path.absolute() for path in paths] if paths else None

@@ -10,7 +10,8 @@ from typer import Argument, Option
 
 from countwise.errors import InputError
 
-INPUT, METHOD = "Input", "Method"
+INPUT = "Input"
+METHOD = "Method"
 
 Data = Annotated[
     Path,

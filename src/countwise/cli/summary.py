@@ -61,7 +61,8 @@ def _read(source: dict[str, Any]) -> str:
 
 
 def _kept(result: AnnData) -> str:
-    quality, kept = result.uns[keys.QC], plural(result.n_obs, "cell")
+    quality = result.uns[keys.QC]
+    kept = plural(result.n_obs, "cell")
     if len(reasons := quality["set_aside"][keys.QC_REASON].value_counts()):
         kept += "; set aside " + ", ".join(f"{n:,} ({why})" for why, n in reasons.items())
     if keys.DOUBLET in result.obs and (n_doublets := int(result.obs[keys.DOUBLET].sum())):

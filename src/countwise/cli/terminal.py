@@ -11,7 +11,8 @@ import typer
 from countwise.core.progress import listening
 from countwise.errors import InputError, collecting_warnings
 
-BAD_INPUT, FAILED = 2, 1
+BAD_INPUT = 2
+FAILED = 1
 
 
 @contextmanager

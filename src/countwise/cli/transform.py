@@ -73,7 +73,8 @@ def transform(
             inputs = [data, fit] if fit else [data]
             return stack.enter_context(staged_file(path, overwrite=overwrite, inputs=inputs))
 
-        scratch, fit_scratch = stage(output), save_fit and stage(save_fit)
+        scratch = stage(output)
+        fit_scratch = save_fit and stage(save_fit)
         progress.announce("Reading")
         adata = load_with_x(data, genome, transpose)
         del adata.uns[INPUT_KEY]

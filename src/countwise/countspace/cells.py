@@ -112,7 +112,8 @@ def cluster(
     >>> adata.obs["cluster"].cat.categories.tolist()
     ['0', '1', '2']
     """
-    seed, key = seed_of(rng), storage_key(key_added)
+    seed = seed_of(rng)
+    key = storage_key(key_added)
     use_rep, spectrum = spectrum_of(adata, use_rep)
     if n_clusters is None:
         n_clusters = spectrum["suggested_clusters"]

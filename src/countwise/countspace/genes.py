@@ -72,7 +72,9 @@ def cluster_genes(
     copy
         Annotate and return a copy.
     """
-    seed, key, n_clusters = seed_of(rng), storage_key(key_added), whole("n_clusters", n_clusters)
+    seed = seed_of(rng)
+    key = storage_key(key_added)
+    n_clusters = whole("n_clusters", n_clusters)
     counts, columns = _chosen_genes(adata, layer, mask_var)
     spectrum = spectral_embedding(SharedCounts(counts), n_clusters, seed)
     labels = k_means(spectrum.coordinates[spectrum.linked], n_clusters, seed)
@@ -109,7 +111,8 @@ def meta_genes(
     if key not in adata.var:
         raise InputError(f"var has no column {key!r}. Call cw.countspace.cluster_genes first.")
     clusters = pd.Categorical(adata.var[key])
-    codes, names = clusters.codes.astype(np.int64), [f"meta_gene_{c}" for c in clusters.categories]
+    codes = clusters.codes.astype(np.int64)
+    names = [f"meta_gene_{c}" for c in clusters.categories]
     if keep_others:
         others = np.flatnonzero(codes < 0)
         codes[others] = len(names) + np.arange(len(others))

@@ -79,7 +79,8 @@ def elbow(
     adata, u_bounds, v_bounds, layer, mask_var, rng, copy
         As for `approximate`.
     """
-    seed, errors = seed_of(rng), np.empty(whole("max_comps", max_comps) + 1)
+    seed = seed_of(rng)
+    errors = np.empty(whole("max_comps", max_comps) + 1)
     for rank in range(1, max_comps + 1):
         options = _options(u_bounds, v_bounds) | {"n_comps": rank}
         found = apply_method(adata, _METHOD, layer, mask_var, seed, options).embedded()

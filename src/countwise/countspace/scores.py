@@ -69,7 +69,8 @@ def score_genes(
     adata, layer, key_added, copy
         As for `score_cells`.
     """
-    prefix, scores = _prefix(key_added), gene_scores(validated(adata, layer))
+    prefix = _prefix(key_added)
+    scores = gene_scores(validated(adata, layer))
     adata = adata.copy() if copy else adata
     for name, values in zip(SCORES, scores.T, strict=True):
         adata.var[prefix + name] = values

@@ -59,7 +59,8 @@ def subsample(
     """
     if gene_cap is None and cell_total is None:
         raise InputError('Give gene_cap, cell_total or both; "auto" chooses a value for either.')
-    key, seed = new_layer_key(key_added, layer), seed_of(rng)
+    key = new_layer_key(key_added, layer)
+    seed = seed_of(rng)
     counts, features = counts_of(adata, layer, allow_empty=True)
     drawn = subsampling.subsample(counts, gene_cap, cell_total, seed)
     if cell_total == "min" and drawn.share_kept < _HEAVY_LOSS:

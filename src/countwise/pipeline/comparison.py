@@ -130,10 +130,8 @@ def compare_loaded(
     labels: str | None,
 ) -> Comparison:
     """Do what `compare` does, from a loader."""
-    names, budget = (
-        _in_order(methods),
-        positive("The budget", budget) if methods is None else np.inf,
-    )
+    names = _in_order(methods)
+    budget = positive("The budget", budget) if methods is None else np.inf
     with collecting_warnings() as warnings:
         record = Record(asdict(settings) | {"threads": parallel.thread_count()}, warnings)
 
@@ -151,7 +149,8 @@ def compare_loaded(
         parallel.for_each(Fold.summarise_hidden_genes, folds)
         study = drawn_cells(adata, folds[0].cells)
         contest = Contest(folds, study, study.obs.get(_LABELS), settings.seed)
-        deadline, skipped = time.perf_counter() + budget, []
+        deadline = time.perf_counter() + budget
+        skipped = []
         for name in names:
             if name in CANDIDATES or time.perf_counter() < deadline:
                 contest.enter(name)

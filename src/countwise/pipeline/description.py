@@ -15,7 +15,8 @@ def describe(adata: AnnData, layer: str | None) -> dict[str, Any]:
     """Totals and sizes count gene expression only."""
     place, (counts, features) = locate_counts(adata, layer)
     var = adata.raw.var if place == RAW else adata.var
-    margins, depths = counts.exact.margins, counts.depths
+    margins = counts.exact.margins
+    depths = counts.depths
     return dict(adata.uns.get(INPUT_KEY, {})) | {
         "matrix": place_name(place),
         "cells": counts.n_cells,

@@ -11,14 +11,17 @@ from countwise.core.counts import Counts
 from countwise.errors import plural, some, warn
 from countwise.models.size_factors import outsized
 
-_FEW, _FEWEST_TO_JUDGE, _MOST = 20, 500, 0.5
+_FEW = 20
+_FEWEST_TO_JUDGE = 500
+_MOST = 0.5
 _TAG_NAME = r"(?i)^(?:hto|hashtag|adt|cmo)[-_ .]?(?:\d|[a-z]$|cd\d)|totalseq"
 _HUGE = 2**24
 
 
 def warn_of_oddities(adata: AnnData, source: Source) -> None:
     """Warn of outsized cells, and of features that are probably not genes."""
-    counts, names = source.counts, gene_symbols(adata.var)[source.features]
+    counts = source.counts
+    names = gene_symbols(adata.var)[source.features]
     totals = counts.margins.cell_totals
     odd = outsized(totals) | ((totals > _HUGE) & (totals > 10 * np.median(totals)))
     if odd.any():

@@ -55,7 +55,8 @@ def score_doublets(adata: Dataset, settings: Settings, record: Record) -> Datase
 
 def _set_aside(adata: Dataset, reasons: np.ndarray, record: Record) -> Dataset:
     """Add to the list, whose positions are those in the input."""
-    failed, quality = reasons != "", adata.uns[keys.QC]
+    failed = reasons != ""
+    quality = adata.uns[keys.QC]
     if (n_kept := int((~failed).sum())) < _MIN_CELLS:
         raise InputError(
             f"Only {n_kept} of {plural(adata.n_obs, 'cell')} would be kept, and a run needs "

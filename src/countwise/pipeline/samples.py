@@ -93,7 +93,9 @@ def _joined(
 ) -> AnnData:
     """Do what `read_samples` does."""
     notes: dict[str, list[str]] = {}
-    matrices, tables, genes = [], [], []
+    matrices = []
+    tables = []
+    genes = []
     for _, row in tracked(samples.iterrows(), "Reading", len(samples)):
         with listening(lambda *_: None):
             part, said = _read_one(row, layer, genome, transpose)
@@ -111,7 +113,8 @@ def _joined(
     var, columns = joined_genes(genes)
     for matrix, own in zip(matrices, columns, strict=True):
         matrix.resize(matrix.shape[0], len(var))
-        matrix.indices, matrix.has_sorted_indices = own[matrix.indices].astype(np.int32), False
+        matrix.indices = own[matrix.indices].astype(np.int32)
+        matrix.has_sorted_indices = False
         matrix.sort_indices()
     adata = AnnData(sparse.vstack(matrices, format="csr"), joined_cells(tables, samples), var)
     told = [

@@ -74,7 +74,8 @@ def _curves(along: np.ndarray, overlap: np.ndarray, arrays: Arrays) -> dict[str,
     scored = np.isfinite(along) & (along > 0) & np.isfinite(overlap).any(axis=0)
     if not scored.any():
         return None
-    along, overlap = along[scored], overlap[:, scored]
+    along = along[scored]
+    overlap = overlap[:, scored]
     edges = np.quantile(along, np.arange(1, _N_BINS) / _N_BINS)
     _, bins = np.unique(np.searchsorted(edges, along), return_inverse=True)
     members = np.eye(bins.max() + 1)[bins]

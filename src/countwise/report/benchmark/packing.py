@@ -32,9 +32,11 @@ class Arrays:
         The position in `texts`, the bytes per value, the lowest value and the step.
         """
         values = np.asarray(values, dtype=np.float64)
-        known, missing = np.isfinite(values), 256**n_bytes - 1
+        known = np.isfinite(values)
+        missing = 256**n_bytes - 1
         finite = values[known] if known.any() else np.zeros(1)
-        low, span = float(finite.min()), float(np.ptp(finite))
+        low = float(finite.min())
+        span = float(np.ptp(finite))
         whole = span < missing and (finite == finite.round()).all()
         step = 1 if whole or not span else span / (missing - 1)
         codes = np.where(known, ((values - low) / step).round(), missing)

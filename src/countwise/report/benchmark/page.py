@@ -28,7 +28,8 @@ def render_benchmark(results: Results) -> str:
     -------
     The text of the HTML page.
     """
-    table, arrays = scores.tidy(results.table), Arrays()
+    table = scores.tidy(results.table)
+    arrays = Arrays()
     scored = table[table["overlap"].notna()]
     diagnosed = [name for by_method in results.diagnostics.values() for name in by_method]
     methods = scores.describe_methods(table, diagnosed)
