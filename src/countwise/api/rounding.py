@@ -2,7 +2,6 @@
 
 from anndata import AnnData
 
-from countwise.api.dataset import Dataset
 from countwise.api.source import new_layer_key, validated
 from countwise.core.fractions import Rounded
 from countwise.core.random import Rng, seed_of
@@ -29,16 +28,12 @@ def round_counts(
         As for `transform`.
     """
     key = new_layer_key(key_added, layer)
-    whole = _whole_counts(adata, layer, seed_of(rng)).to_csr()
+    whole = rounded(adata, layer, seed_of(rng)).to_csr()
     adata = adata.copy() if copy else adata
     adata.layers[key] = whole
     return adata if copy else None
 
 
-def rounded(adata: AnnData, layer: str | None, seed: int) -> Dataset:
-    """The same cells and genes, with counts that are rounded as they are read."""
-    return Dataset(adata, _whole_counts(adata, layer, seed))
-
-
-def _whole_counts(adata: AnnData, layer: str | None, seed: int) -> Rounded:
+def rounded(adata: AnnData, layer: str | None, seed: int) -> Rounded:
+    """Every feature's counts, rounded as they are read."""
     return Rounded(validated(adata, layer, allow_fractions=True).exact, seed)

@@ -42,31 +42,27 @@ def transform(
 ) -> None:
     """Write the input with a layer of transformed values, named after the method."""
     with working(), ExitStack() as stack:
-        from countwise.api.fits import apply_method, method_of
         from countwise.api.fitted import load_fit
-        from countwise.api.rounding import rounded
-        from countwise.api.source import new_layer_key
-        from countwise.api.transform import (
-            annotate_genes,
-            require_values,
-            transformed_layer,
-        )
-        from countwise.core import progress
         from countwise.core.memory import size_text
+        from countwise.core.progress import announce
         from countwise.io.atomic import staged_file
-        from countwise.io.read import INPUT_KEY
         from countwise.io.write_h5ad import write_h5ad
-        from countwise.methods.registry import DEFAULT_METHOD, get_method
+        from countwise.methods.registry import DEFAULT_METHOD
         from countwise.pipeline.intake import load_with_x
+        from countwise.pipeline.layer import LayerRequest, prepare_layer
 
         if fit and method:
             raise InputError("Give --method or --fit, not both: a fit knows its method.")
         if save_fit and save_fit.resolve() == output.resolve():
             raise InputError("--save-fit and --output name the same file.")
-        chosen = load_fit(fit) if fit else get_method(method or DEFAULT_METHOD).name
-        require_values(chosen)
-        key = new_layer_key(method_of(chosen).name, layer)
-        options = shared.method_options(context.params)
+        request = LayerRequest(
+            method=load_fit(fit) if fit else method or DEFAULT_METHOD,
+            options=shared.method_options(context.params),
+            layer=layer,
+            mask_var=shared.comma_separated(genes),
+            round_counts=round_counts,
+            seed=seed,
+        )
         stack.enter_context(shared.resources(context.params))
 
         def stage(path: Path) -> Path:
@@ -75,27 +71,12 @@ def transform(
 
         scratch = stage(output)
         fit_scratch = save_fit and stage(save_fit)
-        progress.announce("Reading")
+        announce("Reading")
         adata = load_with_x(data, genome, transpose)
-        del adata.uns[INPUT_KEY]
-        if key in adata.layers and not overwrite:
-            raise InputError(
-                f"The input has a layer {key!r}. --overwrite replaces it in the output."
-            )
-        adata.layers.pop(key, None)
-        progress.announce("Fitting")
-        mask_var = shared.comma_separated(genes)
-        if round_counts:
-            applied = apply_method(
-                rounded(adata, layer, seed), chosen, None, mask_var, seed, options
-            )
-        else:
-            applied = apply_method(adata, chosen, layer, mask_var, seed, options)
-        annotate_genes(adata, applied, key)
-        values = transformed_layer(applied, adata.n_vars)
+        values, fitted = prepare_layer(adata, request, overwrite=overwrite)
         form = f"{'sparse' if values.is_sparse else 'dense'}, {size_text(values.n_bytes)}"
-        say("Note", f"layers[{key!r}] will be {form}.")
-        write_h5ad(adata, scratch, {key: values})
+        say("Note", f"layers[{request.key!r}] will be {form}.")
+        write_h5ad(adata, scratch, {request.key: values})
         if fit_scratch:
-            applied.fit.save(fit_scratch)
-    print(f"Wrote {output} with layers[{key!r}].")
+            fitted.save(fit_scratch)
+    print(f"Wrote {output} with layers[{request.key!r}].")
