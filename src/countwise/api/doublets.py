@@ -4,7 +4,8 @@ import numpy as np
 from anndata import AnnData
 
 from countwise.api import keys
-from countwise.api.source import counts_of, sample_codes
+from countwise.api.labels import sample_codes
+from countwise.api.source import counts_of
 from countwise.core.options import within
 from countwise.core.random import Rng, seed_of
 from countwise.methods.doublets import find_doublets
@@ -49,7 +50,8 @@ def doublets(
     >>> bool(adata.obs["doublet_score"].between(0, 1).all())
     True
     """
-    source, seed = counts_of(adata, layer, allow_fractions=True), seed_of(rng)
+    source = counts_of(adata, layer, allow_fractions=True)
+    seed = seed_of(rng)
     if expected_rate is not None:
         expected_rate = within("expected_rate", expected_rate, 0, 1)
     codes, names = sample_codes(adata, sample)
@@ -57,7 +59,7 @@ def doublets(
     adata = adata.copy() if copy else adata
     adata.obs[keys.DOUBLET_SCORE] = found.scores
     adata.obs[keys.DOUBLET] = found.called
-    adata.uns["doublets"] = {
+    adata.uns[keys.DOUBLETS] = {
         "params": {"random_state": seed} | ({} if sample is None else {"sample": sample}),
         "samples": np.array(names, object),
         "n_cells": np.bincount(codes),

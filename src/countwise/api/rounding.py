@@ -2,8 +2,7 @@
 
 from anndata import AnnData
 
-from countwise.api.source import validated
-from countwise.api.transform import layer_key
+from countwise.api.source import new_layer_key, validated
 from countwise.core.fractions import Rounded
 from countwise.core.random import Rng, seed_of
 
@@ -28,8 +27,13 @@ def round_counts(
     layer, key_added, rng, copy
         As for `transform`.
     """
-    key = layer_key(key_added, layer, None)
-    whole = Rounded(validated(adata, layer, allow_fractions=True).exact, seed_of(rng)).to_csr()
+    key = new_layer_key(key_added, layer)
+    whole = rounded(adata, layer, seed_of(rng)).to_csr()
     adata = adata.copy() if copy else adata
     adata.layers[key] = whole
     return adata if copy else None
+
+
+def rounded(adata: AnnData, layer: str | None, seed: int) -> Rounded:
+    """Every feature's counts, rounded as they are read."""
+    return Rounded(validated(adata, layer, allow_fractions=True).exact, seed)

@@ -14,9 +14,7 @@ from countwise.errors import InputError
 def transform(
     context: Context,
     data: shared.Data,
-    output: Annotated[
-        Path, Option("--output", "-o", metavar="OUT.h5ad|OUT.zarr", help="The file to write.")
-    ],
+    output: shared.AnnDataFile,
     layer: shared.Layer = None,
     genome: shared.Genome = None,
     transpose: shared.Transpose = False,
@@ -44,66 +42,41 @@ def transform(
 ) -> None:
     """Write the input with a layer of transformed values, named after the method."""
     with working(), ExitStack() as stack:
-        from countwise.api.dataset import Dataset
-        from countwise.api.fits import apply_method, load_fit
-        from countwise.api.source import validated
-        from countwise.api.transform import (
-            annotate_genes,
-            layer_key,
-            require_values,
-            transformed_layer,
-        )
-        from countwise.core import progress
-        from countwise.core.fractions import Rounded
+        from countwise.api.fitted import load_fit
         from countwise.core.memory import size_text
+        from countwise.core.progress import announce
         from countwise.io.atomic import staged_file
-        from countwise.io.read import INPUT_KEY
         from countwise.io.write_h5ad import write_h5ad
-        from countwise.methods.registry import DEFAULT_METHOD, get_method
+        from countwise.methods.registry import DEFAULT_METHOD
+        from countwise.pipeline.intake import load_with_x
+        from countwise.pipeline.layer import LayerRequest, prepare_layer
 
         if fit and method:
             raise InputError("Give --method or --fit, not both: a fit knows its method.")
         if save_fit and save_fit.resolve() == output.resolve():
             raise InputError("--save-fit and --output name the same file.")
-        chosen = load_fit(fit) if fit else get_method(method or DEFAULT_METHOD).name
-        require_values(chosen)
-        key = layer_key(chosen, layer, None)
-        options = shared.method_options(context.params)
+        request = LayerRequest(
+            method=load_fit(fit) if fit else method or DEFAULT_METHOD,
+            options=shared.method_options(context.params),
+            layer=layer,
+            mask_var=shared.comma_separated(genes),
+            round_counts=round_counts,
+            seed=seed,
+        )
         stack.enter_context(shared.resources(context.params))
 
         def stage(path: Path) -> Path:
             inputs = [data, fit] if fit else [data]
             return stack.enter_context(staged_file(path, overwrite=overwrite, inputs=inputs))
 
-        scratch, fit_scratch = stage(output), save_fit and stage(save_fit)
-        progress.announce("Reading")
-        adata = shared.load(data, genome, transpose)
-        del adata.uns[INPUT_KEY]
-        if key in adata.layers:
-            if not overwrite:
-                raise InputError(
-                    f"The input has a layer {key!r}. --overwrite replaces it in the output."
-                )
-            del adata.layers[key]
-        progress.announce("Fitting")
-        source = adata
-        if round_counts:
-            source = Dataset(
-                adata, Rounded(validated(adata, layer, allow_fractions=True).exact, seed)
-            )
-        applied = apply_method(
-            source,
-            chosen,
-            None if round_counts else layer,
-            shared.comma_separated(genes),
-            seed,
-            options,
-        )
-        annotate_genes(adata, applied, key)
-        values = transformed_layer(applied, adata.n_vars)
+        scratch = stage(output)
+        fit_scratch = save_fit and stage(save_fit)
+        announce("Reading")
+        adata = load_with_x(data, genome, transpose)
+        values, fitted = prepare_layer(adata, request, overwrite=overwrite)
         form = f"{'sparse' if values.is_sparse else 'dense'}, {size_text(values.n_bytes)}"
-        say("Note", f"layers[{key!r}] will be {form}.")
-        write_h5ad(adata, scratch, {key: values})
+        say("Note", f"layers[{request.key!r}] will be {form}.")
+        write_h5ad(adata, scratch, {request.key: values})
         if fit_scratch:
-            applied.fit.save(fit_scratch)
-    print(f"Wrote {output} with layers[{key!r}].")
+            fitted.save(fit_scratch)
+    print(f"Wrote {output} with layers[{request.key!r}].")

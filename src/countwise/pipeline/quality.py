@@ -49,14 +49,14 @@ def score_doublets(adata: Dataset, settings: Settings, record: Record) -> Datase
         doublets(adata, record.analysed_by, rng=settings.seed)
         if not settings.remove_doublets:
             return adata
-        return _set_aside(
-            adata, np.where(adata.obs[keys.DOUBLET], "doublet", "").astype(object), record
-        )
+        reasons = np.where(adata.obs[keys.DOUBLET], "doublet", "").astype(object)
+        return _set_aside(adata, reasons, record)
 
 
 def _set_aside(adata: Dataset, reasons: np.ndarray, record: Record) -> Dataset:
     """Add to the list, whose positions are those in the input."""
-    failed, quality = reasons != "", adata.uns[keys.QC]
+    failed = reasons != ""
+    quality = adata.uns[keys.QC]
     if (n_kept := int((~failed).sum())) < _MIN_CELLS:
         raise InputError(
             f"Only {n_kept} of {plural(adata.n_obs, 'cell')} would be kept, and a run needs "
