@@ -7,7 +7,7 @@ from scipy import sparse
 from countwise.api.genes import expression_features
 from countwise.api.source import validated
 from countwise.core.block import Block
-from countwise.core.streamed import SPARSE_ROWS
+from countwise.core.counts import PIECE_CELLS
 from countwise.models.size_factors import mean_depth
 
 
@@ -34,5 +34,5 @@ def log_expression(
         scaled = block.data * per_count[block.cells][block.entry_rows()]
         return block.to_csr(np.log1p(scaled).astype(np.float32))
 
-    blocks = list(counts.select(genes=genes).map(logs, "Fetching genes", max_cells=SPARSE_ROWS))
+    blocks = list(counts.select(genes=genes).map(logs, "Fetching genes", max_cells=PIECE_CELLS))
     return sparse.vstack(blocks, format="csc")[:, order]

@@ -17,8 +17,6 @@ from countwise.errors import InputError
 from countwise.methods.fitting import fit_parameters
 from countwise.methods.registry import DEFAULT_METHOD, Method, get_method
 
-__all__ = ["Applied", "Fit", "apply_method", "fit", "method_of"]
-
 
 def fit(
     adata: AnnData,

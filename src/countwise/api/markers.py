@@ -11,8 +11,7 @@ from anndata import AnnData
 from countwise.api import keys
 from countwise.api.genes import GeneMask, wanted_genes
 from countwise.api.labels import chosen_labels, labels_of, sample_codes, sample_column
-from countwise.api.marker_records import marker_table as marker_table
-from countwise.api.marker_records import write_markers
+from countwise.api.marker_records import marker_table, write_markers
 from countwise.api.source import counts_of
 from countwise.core.counts import Counts
 from countwise.core.options import storage_key

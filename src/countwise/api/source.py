@@ -9,8 +9,6 @@ from anndata import AnnData
 from countwise.api import keys
 from countwise.api.dataset import Dataset
 from countwise.api.genes import expression_features
-from countwise.api.labels import labels_of as labels_of
-from countwise.api.labels import sample_codes as sample_codes
 from countwise.core.counts import Counts
 from countwise.core.csr import NotCountsError
 from countwise.core.options import storage_key

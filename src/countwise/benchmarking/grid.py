@@ -15,7 +15,7 @@ from countwise.benchmarking.fits import fit_graphs
 from countwise.benchmarking.plan import ALL, Plan
 from countwise.benchmarking.results import MAIN
 from countwise.benchmarking.store import Store
-from countwise.core.progress import announce, listening
+from countwise.core.progress import announce, quietly
 from countwise.errors import describe
 from countwise.methods.registry import Method, get_method
 from countwise.pipeline.record import checksum
@@ -71,7 +71,7 @@ class _MethodFailed(Exception):
 
 def _fit(view: Dataset, *asked: Any) -> dict[str, np.ndarray]:
     try:
-        with listening(lambda *_: None):
+        with quietly():
             return vars(fit_graphs(view, *asked))
     except Exception as error:
         raise _MethodFailed(describe(error)) from error

@@ -16,7 +16,7 @@ from countwise.benchmarking.plan import Input, Plan
 from countwise.benchmarking.results import COLUMNS, MAIN, Results
 from countwise.benchmarking.scores import all_scores, cell_detail
 from countwise.benchmarking.store import Store
-from countwise.core.progress import announce, listening
+from countwise.core.progress import announce, quietly
 from countwise.core.random import Rng, seed_of
 from countwise.errors import collecting_warnings, describe, plural, some, warn
 from countwise.methods.registry import METHODS
@@ -139,7 +139,7 @@ def _diagnostics(source: Input, adata: Dataset, plan: Plan) -> dict[str, Diagnos
     for method in plan.methods:
         announce(f"diagnostics, {source.name}: {method}")
         try:
-            with collecting_warnings(), listening(lambda *_: None):
+            with collecting_warnings(), quietly():
                 found[method] = diagnose(adata, method, marker=source.marker, rng=plan.seed)
         except Exception as error:
             warn(f"{method} has no diagnostics on {source.name}. {describe(error)}")

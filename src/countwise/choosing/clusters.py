@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from countwise.choosing.held_out import Fold, Links
+from countwise.api.labels import membership
+from countwise.choosing.held_out import Fold, Links, pooled
 from countwise.steps.labels import by_size
 
 RESOLUTIONS = (0.05, 0.1, 0.2, 0.4, 0.7, 1.0, 1.5)
@@ -47,7 +48,7 @@ def merge_alike(
 
     Such a split follows depth or noise. Two clusters are always left.
     """
-    members = sparse.csr_array((np.ones(len(labels)), labels, np.arange(len(labels) + 1)))
+    members = membership(labels, labels.max() + 1)
     between = (members.T @ sparse.csr_array(graph) @ members).toarray()
     group = np.arange(len(between))
     known: dict[bytes, float] = {}
@@ -59,7 +60,7 @@ def merge_alike(
         key = np.isin(group, (one, other)).tobytes()
         if key not in known:
             each = zip(folds, links, sides, strict=True)
-            known[key] = float(np.mean([f.evidence(its, a | b) for f, its, (a, b) in each]))
+            known[key] = pooled([f.evidence(its, a | b) for f, its, (a, b) in each])
         return known[key]
 
     while len(np.unique(group)) > 2:

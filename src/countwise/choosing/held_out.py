@@ -4,6 +4,7 @@ Neighbours that are truly alike agree in those genes too. Agreeing about depth o
 earns nothing, as both are taken out of the held-out values first.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,8 @@ from scipy import sparse
 
 from countwise.api.dataset import Dataset
 from countwise.api.fits import apply_method
-from countwise.api.source import counts_of, sample_codes
+from countwise.api.labels import sample_codes
+from countwise.api.source import counts_of
 from countwise.core.counts import Counts
 from countwise.core.jit import fast_kernel
 from countwise.core.packed import PackedCounts
@@ -80,15 +82,20 @@ class Fold:
         self._samples, self._seed = sample_codes(self.seen, sample)[0], seed
         self._judges: list[np.ndarray] = []
 
-    def summarise_hidden_genes(self) -> None:
-        """Must come before any scoring."""
+    @property
+    def has_judges(self) -> bool:
+        return bool(self._judges)
+
+    def find_judges(self) -> None:
+        """Summarise the held-out genes, which must come before any scoring."""
         for method in _JUDGES:
             values = apply_method(self._hidden, method, None, None, self._seed, {}).transformed()
             scores = np.zeros((len(self.cells), 1), np.float32)
             if values.moments.variance.any():
                 n_comps = min(_JUDGED_DIMS, max_components(values.shape))
                 scores = pca(values, n_comps, seed=self._seed, looseness=ROUGH).scores
-            self._judges.append(_less_group_means(scores, self._samples))
+            self._judges.append(_less_group_means(scores, self._samples).astype(np.float32))
+        self._residuals = self._less_depth(slice(None))
 
     def agreement(self, links: Links) -> np.ndarray:
         """Judges x cells: each cell's part in the autocorrelation over the graph."""
@@ -111,18 +118,29 @@ class Fold:
 
     def evidence(self, links: Links, members: np.ndarray | None = None) -> float:
         """A standard normal score if these cells, by default all, have no structure."""
-        members = np.ones(len(self.cells), bool) if members is None else members
-        links, samples = links.among(members), self._samples[members]
-        points = _less_group_means(self._judges[0][members], samples)
-        # A sample's own effect grows with depth, so each has its own trend; small ones share one.
-        trends = np.where(np.bincount(samples)[samples] >= _FEWEST_FOR_TREND, samples, -1)
-        depth = self._depth[members]
-        for trend in np.unique(trends):
-            own = trends == trend
-            points[own] = _less_depth_trend(points[own], depth[own], samples[own])
+        points = self._residuals
+        if members is not None:
+            links, points = links.among(members), self._less_depth(members)
         # The leading dimensions alone show a faint signal that the others would drown.
         products = (links.products(points[:, :dims]) for dims in (_LEADING_DIMS, None))
         return max(float(each.sum() / (np.linalg.norm(each) or 1)) for each in products)
+
+    def _less_depth(self, cells: np.ndarray | slice) -> np.ndarray:
+        """The first judge's points of some cells, less their own trend with depth."""
+        samples, depth = self._samples[cells], self._depth[cells]
+        points = _less_group_means(self._judges[0][cells], samples)
+        # A sample's own effect grows with depth, so each has its own trend; small ones share one.
+        trends = np.where(np.bincount(samples)[samples] >= _FEWEST_FOR_TREND, samples, -1)
+        for trend in np.unique(trends):
+            own = trends == trend
+            points[own] = _less_depth_trend(points[own], depth[own], samples[own])
+        return points.astype(np.float32)
+
+
+def pooled(scores: Sequence[float]) -> float:
+    """One standard normal score, from folds that are correlated through each other's genes."""
+    n_folds = len(scores)
+    return float(sum(scores) / np.sqrt(n_folds + n_folds * (n_folds - 1) / (N_PARTS - 1)))
 
 
 def draw_folds(adata: AnnData, sample: str | None, n_folds: int | None, seed: int) -> list[Fold]:

@@ -8,7 +8,8 @@ from scipy import sparse
 
 from countwise.api import keys
 from countwise.api.dataset import Dataset
-from countwise.api.fits import Applied, apply_method
+from countwise.api.fits import apply_method
+from countwise.api.fitted import Applied
 from countwise.api.source import counts_of
 from countwise.core.subsample import SubsampledCells
 from countwise.errors import collecting_warnings
@@ -35,9 +36,9 @@ def thinned(adata: AnnData, applied: Applied, seed: int) -> Applied:
 
 def thinned_points(adata: AnnData, applied: Applied, seed: int) -> np.ndarray:
     """The cells placed by the same fit, or by a new one if it does not suit other cells."""
-    fewer, model = thinned(adata, applied, seed), applied.fit.parameters.model
+    fewer, model = thinned(adata, applied, seed), applied.model
     if isinstance(model, Transformation):
-        return project(fewer.transformed(), adata.varm["PCs"][applied.columns[applied.genes]])
+        return project(fewer.transformed(), adata.varm[keys.LOADINGS][applied.positions])
     assert isinstance(model, Embedder)
     if model.fits_new_cells:
         return fewer.embedded().scores
@@ -52,15 +53,13 @@ def thinned_points(adata: AnnData, applied: Applied, seed: int) -> np.ndarray:
 
 def thinned_graph(adata: AnnData, applied: Applied, seed: int) -> sparse.csr_matrix:
     """Connectivities made as the AnnData's were."""
-    params, model = adata.uns[keys.NEIGHBORS]["params"], applied.fit.parameters.model
+    params, model = adata.uns[keys.NEIGHBORS]["params"], applied.model
     k = params["n_neighbors"] - 1
     if isinstance(model, Metric):
         with collecting_warnings():
-            return connectivities(
-                model.neighbors(*thinned(adata, applied, seed).selection(), k, None)
-            )
+            return connectivities(thinned(adata, applied, seed).neighbors(k))
     points = thinned_points(adata, applied, seed)
     if params["use_rep"] == keys.INTEGRATED:
-        uncorrected = adata.uns["integrated"]["params"]["use_rep"]
+        uncorrected = adata.uns[keys.INTEGRATION]["params"]["use_rep"]
         points = points + adata.obsm[keys.INTEGRATED] - adata.obsm[uncorrected]
     return connectivities(nearest_neighbors(points, k, seed=seed))

@@ -1,16 +1,18 @@
 """Trying methods and numbers of dimensions on folds, and deciding between them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from anndata import AnnData
 
-from countwise.api.fits import Applied, apply_method
-from countwise.choosing.held_out import MOST_CELLS, N_PARTS, NEIGHBORS, ROUGH, Fold, Links
+from countwise.api.fits import apply_method
+from countwise.api.fitted import Applied
+from countwise.choosing.held_out import MOST_CELLS, NEIGHBORS, ROUGH, Fold, Links, pooled
+from countwise.core.parallel import for_each, ordered_map, serial_blas
 from countwise.errors import collecting_warnings
-from countwise.methods.model import Embedder, Metric
 from countwise.methods.registry import DEFAULT_METHOD, get_method
 from countwise.steps.neighbors import nearest_neighbors
 from countwise.steps.pca import max_components, pca
@@ -84,58 +86,71 @@ class Verdict:
         )
 
 
-def graphs_of(
-    adata: AnnData, method: str, options: Mapping[str, Any], dims: Sequence[int], seed: int
-) -> tuple[dict[int, np.ndarray], Applied, np.ndarray | None]:
-    """The neighbours in each of `dims` that the data allow, from one fit; that fit; its points."""
-    if issubclass(get_method(method).model, Embedder):
-        options = {**options, "n_comps": max(dims)}
-    applied, k = (
-        apply_method(adata, method, None, None, seed, options),
-        min(NEIGHBORS, adata.n_obs // 8),
-    )
-    model = applied.fit.parameters.model
-    if isinstance(model, Metric):
-        return {0: model.neighbors(*applied.selection(), k, None).indices}, applied, None
-    if isinstance(model, Embedder):
-        points = applied.embedded().scores
-    else:
-        values = applied.transformed()
-        points = pca(
-            values, min(max(dims), max_components(values.shape)), seed=seed, looseness=ROUGH
-        ).scores
-    possible = sorted({min(number, points.shape[1]) for number in dims})
-    return (
-        {n: nearest_neighbors(points[:, :n], k, exact=True).indices for n in possible},
-        applied,
-        points,
-    )
+class Placed(NamedTuple):
+    """A method's fit to some cells, and their points unless it gives only distances."""
+
+    applied: Applied
+    points: np.ndarray | None
+
+    def possible(self, dims: Sequence[int]) -> list[int]:
+        """Those of `dims` that the data allow; 0 stands for a distance."""
+        most = 0 if self.points is None else self.points.shape[1]
+        return sorted({min(number, most) for number in dims})
+
+    def graph(self, dims: int) -> np.ndarray:
+        """Each cell's neighbours in the leading dimensions."""
+        k = min(NEIGHBORS, self.applied.counts.n_cells // 8)
+        if self.points is None:
+            return self.applied.neighbors(k).indices
+        return nearest_neighbors(self.points[:, :dims], k, exact=True).indices
 
 
-def try_method(
-    folds: Sequence[Fold], method: str, options: Mapping[str, Any], dims: Sequence[int], seed: int
+def place(
+    adata: AnnData, method: str, options: Mapping[str, Any], n_comps: int, seed: int
+) -> Placed:
+    """Fit a method and embed by it, with a PCA that need not settle."""
+    entry = get_method(method)
+    options = {**options, **entry.options_for_dims(n_comps)}
+    applied = apply_method(adata, method, None, None, seed, options)
+    if entry.gives != "values":
+        return Placed(applied, applied.embedded().scores if entry.gives == "embedding" else None)
+    values = applied.transformed()
+    n_comps = min(n_comps, max_components(values.shape))
+    return Placed(applied, pca(values, n_comps, seed=seed, looseness=ROUGH).scores)
+
+
+@serial_blas()
+def try_methods(
+    folds: Sequence[Fold],
+    methods: Sequence[str],
+    options: Mapping[str, Any],
+    dims: Sequence[int],
+    seed: int,
 ) -> list[Trial]:
-    """A trial for each number of dimensions. Several are only for a nested method."""
-    with collecting_warnings():
-        graphs = [graphs_of(fold.seen, method, options, dims, seed)[0] for fold in folds]
-    trials = []
-    # The folds may differ in the most dimensions that they allow.
-    for number, own in zip(
-        graphs[0], zip(*(found.values() for found in graphs), strict=False), strict=False
-    ):
-        links = [Links.of(graph) for graph in own]
+    """A trial for each method and number of dimensions. Several are only for nested methods."""
+    placed: dict[tuple[str, Fold], Placed] = {}
+
+    def fit(method: str, fold: Fold) -> None:
+        with collecting_warnings():
+            placed[method, fold] = place(fold.seen, method, options, max(dims), seed)
+
+    def judged(entry: tuple[str, int]) -> Trial:
+        method, number = entry
+        with collecting_warnings():
+            links = [Links.of(placed[method, fold].graph(number)) for fold in folds]
         pairs = list(zip(folds, links, strict=True))
         agreement = np.hstack([fold.agreement(its) for fold, its in pairs]) / len(folds)
-        evidence = _pooled([fold.evidence(its) for fold, its in pairs])
+        evidence = pooled([fold.evidence(its) for fold, its in pairs])
         depth = float(np.mean([fold.depth_following(its) for fold, its in pairs]))
-        trials.append(Trial(method, number, agreement, evidence, depth, links))
-    return trials
+        return Trial(method, number, agreement, evidence, depth, links)
 
-
-def _pooled(scores: Sequence[float]) -> float:
-    """One standard normal score, from folds that are correlated through each other's genes."""
-    n_folds = len(scores)
-    return float(sum(scores) / np.sqrt(n_folds + n_folds * (n_folds - 1) / (N_PARTS - 1)))
+    fits = [partial(fit, method, fold) for method in methods for fold in folds]
+    judges: list[Callable[[], None]] = [fold.find_judges for fold in folds if not fold.has_judges]
+    for_each(lambda job: job(), [*fits, *judges])
+    entries = [
+        (name, number) for name in methods for number in placed[name, folds[0]].possible(dims)
+    ]
+    return list(ordered_map(judged, entries))
 
 
 def decide(trials: list[Trial]) -> Verdict:

@@ -33,7 +33,7 @@ def simulate(
         Option(
             "--set",
             metavar="NAME=VALUE",
-            help="Any other option of the simulator, such as cluster_key=label. May be repeated.",
+            help="Any other option of the simulator, such as groupby=label. May be repeated.",
         ),
     ] = None,
     seed: shared.Seed = 0,

@@ -30,7 +30,7 @@ _MIN_BLOCK, _MAX_BLOCK, _MIN_BLOCKS = 256, 2048, 4
 # Blocks are added up in runs where they are read, so that less travels back.
 _MIN_RUNS, _MAX_RUN = 24, 16
 PIECE_CELLS = 512
-"""So many cells stay in cache, and need no fresh memory from the system."""
+"""So many cells stay in cache, and take little memory when they queue behind a slow writer."""
 
 
 def block_bounds(n_cells: int, max_cells: int = _MAX_BLOCK) -> list[slice]:

@@ -1,16 +1,15 @@
 """Counts held in memory at half the size of a SciPy matrix, where their values allow."""
 
-import tempfile
 from collections.abc import Iterable
 
 import numpy as np
 
 from countwise.core.block import Block
 from countwise.core.cluster import active_client
-from countwise.core.counts import Cells, Counts
+from countwise.core.counts import PIECE_CELLS, Cells, Counts
 from countwise.core.jit import kernel
 from countwise.core.memory import fits
-from countwise.core.streamed import SPARSE_ROWS
+from countwise.core.room import room
 
 _NARROW = np.iinfo(np.uint16).max
 _FEW_GENES, _BYTES_PER_ENTRY = 5000, 4
@@ -23,12 +22,12 @@ class PackedCounts(Counts):
         """Keep consecutive blocks. Room that is reserved and never filled costs no memory."""
         self.n_cells, self.n_genes = shape
         self._indptr = np.zeros(self.n_cells + 1, np.int64)
-        self._indices = _room(most_entries, np.uint16 if shape[1] <= _NARROW else np.uint32)
-        self._data = _room(most_entries, np.uint16)
+        self._indices = room((most_entries,), np.uint16 if shape[1] <= _NARROW else np.uint32)
+        self._data = room((most_entries,), np.uint16)
         for block in blocks:
             start = self._indptr[block.cells.start]
             if self._data.dtype == np.uint16 and block.data.max(initial=0) > _NARROW:
-                narrow, self._data = self._data, _room(most_entries, np.uint32)
+                narrow, self._data = self._data, room((most_entries,), np.uint32)
                 self._data[:start] = narrow[:start]
             entries = slice(start, start + len(block.data))
             self._indices[entries], self._data[entries] = block.indices, block.data
@@ -37,7 +36,7 @@ class PackedCounts(Counts):
     @classmethod
     def of(cls, counts: Counts, most_entries: int, activity: str) -> "PackedCounts":
         """Keep a view, so that later passes need not make its blocks again."""
-        blocks = counts.map(lambda block: block, activity, max_cells=SPARSE_ROWS)
+        blocks = counts.map(lambda block: block, activity, max_cells=PIECE_CELLS)
         packed = cls(blocks, counts.shape, most_entries)
         packed.unit = counts.unit
         return packed
@@ -61,14 +60,6 @@ def for_many_passes(counts: Counts) -> Counts:
     if counts.on_disk and active_client():
         return counts
     return PackedCounts.of(counts, entries, "Selecting genes")
-
-
-def _room(length: int, dtype: type) -> np.ndarray:
-    """In memory if a few such arrays fit, and otherwise in a scratch file that the system pages."""
-    if fits(3 * length * np.dtype(dtype).itemsize) or not length:
-        return np.empty(length, dtype)
-    with tempfile.TemporaryFile() as file:
-        return np.asarray(np.memmap(file, dtype, "w+", shape=length))
 
 
 @kernel

@@ -7,7 +7,7 @@ the same reason BLAS runs on one thread inside `serial_blas`, and we thread its 
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
@@ -91,7 +91,7 @@ def pieces(length: int, size: int) -> list[slice]:
 def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`, on threads. Only a few results wait at a time, which bounds memory."""
     count = thread_count()
-    if count == 1:
+    if count == 1 or (isinstance(items, Sized) and len(items) == 1):
         yield from map(function, items)
         return
     # A pool per call costs microseconds and leaves no threads behind to break a fork.
@@ -129,12 +129,12 @@ def meanwhile(job: Callable[[], object]) -> Iterator[None]:
         if abandoned.is_set():
             raise CancelledError
 
-    def quietly() -> None:
+    def aside() -> None:
         with listening(check), threads(1):
             job()
 
     with serial_blas(), _short_turns(), ThreadPoolExecutor(1) as pool:
-        done = pool.submit(copy_context().run, quietly)
+        done = pool.submit(copy_context().run, aside)
         try:
             yield
             done.result()

@@ -1,7 +1,7 @@
 """Long steps say how far they are; whoever listens (the command line) shows it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -20,6 +20,11 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+def quietly() -> AbstractContextManager[None]:
+    """Keep the progress made in a `with` block from whoever listens."""
+    return listening(lambda *_: None)
 
 
 def announce(activity: str, done: int = 0, total: int | None = None) -> None:

@@ -7,13 +7,10 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse
 
-from countwise.core.counts import Counts
+from countwise.core.counts import PIECE_CELLS, Counts
 from countwise.core.memory import require_memory
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_matrix
-
-SPARSE_ROWS = 512
-"""Finished blocks queue up behind a slow writer, so they are kept small."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class Streamed:
             return counts.map(
                 lambda block: block.to_csr(block.data.astype(dtype)),
                 "Writing counts",
-                max_cells=SPARSE_ROWS,
+                max_cells=PIECE_CELLS,
             )
 
         return cls(counts.shape, dtype, True, (4 + dtype().itemsize) * counts.n_entries, blocks)

@@ -10,8 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from countwise.core.block import Block
-from countwise.core.counts import Counts
-from countwise.core.streamed import SPARSE_ROWS
+from countwise.core.counts import PIECE_CELLS, Counts
 
 _ENTRIES_PER_DENSE_BLOCK = 2**20
 
@@ -98,7 +97,7 @@ class Transformed(ABC):
 
     def blocks(self) -> Iterator[np.ndarray | sparse.csr_matrix]:
         """The values of every cell, a block at a time."""
-        max_cells = SPARSE_ROWS if self.keeps_zeros else self.dense_rows
+        max_cells = PIECE_CELLS if self.keeps_zeros else self.dense_rows
         return self.counts.map(self.values, "Transforming", max_cells=max_cells)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from countwise.errors import InputError, plural, some, warn
 from countwise.io.damage import reading
-from countwise.io.sheets import _readings, _table, read_sheet
+from countwise.io.sheets import read_sheet, readings_of, table_of
 
 _CELLS = "(cells)"
 _CELL_HEADING = re.compile(r"(?i)(cell|barcode)s?([ _.]?(id|name|barcode)s?)?")
@@ -51,13 +51,13 @@ def _named_by_first_column(file: Path, cells: pd.Index) -> pd.DataFrame | None:
     """Its heading may be anything: pandas leaves it empty, and R leaves it out."""
     known = set(cells)
     with reading(file, failures=(OSError, csv.Error)):
-        readings = _readings(file)
+        readings = readings_of(file)
     for rows in readings:
         lines = [line for _, line in rows]
         ours = [at for at, line in enumerate(lines) if line[1:] and _unguarded(line[0]) in known]
         if ours:
             headings = _headings(lines[: ours[0]], min(len(lines[at]) for at in ours))
-            sheet = _table(file, [_CELLS, *headings], rows[ours[0] :])
+            sheet = table_of(file, [_CELLS, *headings], rows[ours[0] :])
             return sheet.dropna(subset=_CELLS).set_index(_CELLS)
     return None
 

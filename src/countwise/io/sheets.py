@@ -26,14 +26,14 @@ def read_sheet(file: Path, key: re.Pattern[str], wanted: str) -> pd.DataFrame:
     with reading(file, failures=(OSError, csv.Error)):
         if not file.is_file():
             raise InputError(f"There is no file at {file}. Check the path.")
-        for rows in _readings(file):
+        for rows in readings_of(file):
             for at, (_, header) in enumerate(rows[:_LINES_ABOVE_HEADER]):
                 if any(key.fullmatch(field) for field in header):
-                    return _table(file, header, rows[at + 1 :])
+                    return table_of(file, header, rows[at + 1 :])
     raise InputError(f"{file} has no header line with a column named {wanted}.")
 
 
-def _readings(file: Path) -> list[list[_Row]]:
+def readings_of(file: Path) -> list[list[_Row]]:
     """The rows under each separator that the file may have, the most telling first."""
     if file.suffix.lower() == ".xlsx":
         with reading(file, failures=(Exception,)):
@@ -54,7 +54,7 @@ def _row(number: int, fields: Iterable[str]) -> _Row:
     return number, [field.strip() for field in fields]
 
 
-def _table(file: Path, header: list[str], rows: list[_Row]) -> pd.DataFrame:
+def table_of(file: Path, header: list[str], rows: list[_Row]) -> pd.DataFrame:
     named = [name for name in header if name]
     if repeated := [name for name in dict.fromkeys(named) if named.count(name) > 1]:
         raise InputError(f"{file} has more than one column named {some(repeated)}.")

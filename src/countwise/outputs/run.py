@@ -3,6 +3,7 @@
 import json
 from contextlib import ExitStack
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from anndata import AnnData
 from countwise.api import keys
 from countwise.api.dataset import Dataset
 from countwise.api.fits import apply_method
-from countwise.api.markers import marker_table
+from countwise.api.marker_records import marker_table
 from countwise.api.transform import transformed_layer
 from countwise.core.parallel import meanwhile
 from countwise.core.streamed import Streamed
@@ -70,6 +71,7 @@ class Writer(ExitStack):
             one_pattern=given is None and len(logs.columns) == cells.n_vars,
         )
         self.enter_context(meanwhile(job))
+        self.enter_context(meanwhile(partial(import_module, "matplotlib.backends.backend_svg")))
 
     def finish(self, result: Dataset) -> None:
         """Write the rest, for the same cells as `analyse` returned them."""

@@ -8,8 +8,9 @@ from anndata import AnnData
 
 from countwise.api import keys
 from countwise.api.dataset import Dataset
+from countwise.api.labels import labels_of
 from countwise.api.markers import Contrast, equal_depth_test, store_markers
-from countwise.api.source import counts_of, labels_of
+from countwise.api.source import counts_of, require_anndata
 from countwise.api.transform import transform
 from countwise.core import parallel
 from countwise.core.cluster import active_client
@@ -127,8 +128,7 @@ def run(
         umap=umap,
         seed=seed_of(rng),
     )
-    if not isinstance(adata, AnnData):
-        raise InputError(f"An AnnData is needed, not a {type(adata).__name__}. See cw.read.")
+    require_anndata(adata)
     with parallel.threads(threads):
         result = analyse(lambda: Dataset(adata, adata.X), settings).to_anndata()
         if not is_lazy(result.X):

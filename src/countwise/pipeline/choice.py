@@ -1,17 +1,14 @@
 """Choosing a run's method and dimensions, and finding whether there is any structure."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from anndata import AnnData
 
 from countwise.choosing.held_out import FEWEST_CELLS, FEWEST_GENES, Fold, draw_folds
-from countwise.choosing.trials import DIMS, Verdict, decide, dims_for_all, try_method
-from countwise.core.parallel import for_each, ordered_map
-from countwise.core.progress import listening
+from countwise.choosing.trials import DIMS, Verdict, decide, dims_for_all, try_methods
+from countwise.core.progress import quietly
 from countwise.errors import plural, warn
-from countwise.methods.model import Transformation
 from countwise.methods.registry import DEFAULT_METHOD, get_method
 from countwise.pipeline.record import Record, timed
 from countwise.pipeline.settings import AUTO, Settings
@@ -41,7 +38,7 @@ def choose(adata: AnnData, settings: Settings, record: Record) -> Choice:
     """Settle whatever is left to the counts, and say why in `record`."""
     method = get_method(DEFAULT_METHOD if settings.method == AUTO else settings.method)
     dims = None if settings.n_comps == AUTO else int(settings.n_comps)
-    has_values = issubclass(method.model, Transformation)
+    has_values = method.gives == "values"
     open_dims = dims is None and (has_values or method.model.takes_covariates)
     if method.model.is_spectral or not (
         settings.method == AUTO or open_dims or settings.finds_resolution
@@ -50,7 +47,7 @@ def choose(adata: AnnData, settings: Settings, record: Record) -> Choice:
 
     with (
         timed(record.seconds, "choose", "Choosing from held-out genes"),
-        listening(lambda *_: None),
+        quietly(),
     ):
         folds = draw_folds(adata, record.analysed_by, None, settings.seed)
         verdict = _verdict(folds, settings, method.name, dims, record) if folds else None
@@ -94,17 +91,11 @@ def _verdict(
 ) -> Verdict:
     candidates = CANDIDATES if settings.method == AUTO else [method]
     options = method_options(method, settings, record)
-    if settings.method != AUTO and (
-        dims is not None or not issubclass(get_method(method).model, Transformation)
-    ):
+    if settings.method != AUTO and (dims is not None or get_method(method).gives != "values"):
         # The shifted log stands in for a model that has no PCA, or where only structure is sought.
         candidates, options = [DEFAULT_METHOD], {}
     tried = DIMS if dims is None else sorted({*_FEW_DIMS, dims})
-    for_each(Fold.summarise_hidden_genes, folds)
-    trials = ordered_map(
-        partial(try_method, folds, options=options, dims=tried, seed=settings.seed), candidates
-    )
-    return decide([trial for own in trials for trial in own])
+    return decide(try_methods(folds, candidates, options, tried, settings.seed))
 
 
 def _reasons(choice: Choice, verdict: Verdict, settings: Settings, open_dims: bool) -> str:

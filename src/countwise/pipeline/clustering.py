@@ -5,8 +5,9 @@ import pandas as pd
 from anndata import AnnData
 
 from countwise.api import keys
-from countwise.api.fits import Applied
+from countwise.api.fitted import Applied
 from countwise.api.graph import cluster
+from countwise.api.labels import numbered
 from countwise.choosing.clusters import (
     RESOLUTIONS,
     explained,
@@ -34,7 +35,7 @@ def cluster_graph(
     """Write ``obs["cluster"]`` and ``uns["cluster"]`` from the neighbour graph."""
     seed = settings.seed
     if settings.finds_resolution and choice.is_structureless:
-        _store(adata, keys.CLUSTER, np.zeros(adata.n_obs, int))
+        adata.obs[keys.CLUSTER] = numbered(np.zeros(adata.n_obs, int))
         adata.uns[keys.CLUSTER] = {"params": {"random_state": seed}}
         record.choices["clustering"] = "none"
         return
@@ -65,7 +66,7 @@ def _by_evidence(
     adata: AnnData, choice: Choice, verdict: Verdict, seed: int, record: Record
 ) -> np.ndarray:
     """Returns the chosen resolution's labels, before any were merged."""
-    graph = adata.obsp["connectivities"]
+    graph = adata.obsp[keys.CONNECTIVITIES]
     found = list(
         ordered_map(lambda at: leiden(graph, resolution=at, seed=seed).labels, RESOLUTIONS)
     )
@@ -75,7 +76,7 @@ def _by_evidence(
     best = worth_its_clusters(table["n_clusters"].to_numpy(), table["explained"].to_numpy())
     labels = merge_alike(found[best], graph, choice.folds, verdict.choice.links)
     for column, own in zip([keys.CLUSTER, *RESOLUTION_COLUMNS], [labels, *found], strict=True):
-        _store(adata, column, own)
+        adata.obs[column] = numbered(own)
     params = {"resolution": RESOLUTIONS[best], "random_state": seed}
     adata.uns[keys.CLUSTER] = {"params": params, "resolutions": table}
     why = (
@@ -100,10 +101,6 @@ def _merged_like(again: np.ndarray, parts: np.ndarray, merged: np.ndarray) -> np
     is_union = pd.Series(parts).groupby(merged).nunique().to_numpy() > 1
     home = pd.crosstab(again, merged).to_numpy().argmax(axis=1)
     return by_size(np.where(is_union[home], -1 - home, np.arange(len(home)))[again])
-
-
-def _store(adata: AnnData, column: str, labels: np.ndarray) -> None:
-    adata.obs[column] = pd.Categorical.from_codes(labels, [str(n) for n in range(labels.max() + 1)])
 
 
 def _store_stability(adata: AnnData, again: np.ndarray) -> None:

@@ -12,7 +12,7 @@ from anndata import AnnData
 from countwise.api.dataset import Dataset
 from countwise.api.labels import labels_of
 from countwise.api.source import require_anndata
-from countwise.choosing.held_out import FEWEST_CELLS, FEWEST_GENES, Fold, draw_folds, drawn_cells
+from countwise.choosing.held_out import FEWEST_CELLS, FEWEST_GENES, draw_folds, drawn_cells
 from countwise.choosing.trials import (
     Verdict,
     decide,
@@ -146,7 +146,6 @@ def compare_loaded(
         if not folds:
             why = f"It takes {FEWEST_CELLS} cells and {FEWEST_GENES} genes to tell methods apart."
             return Comparison("cannot tell", f"Cannot tell. {why}", record=record.as_dict())
-        parallel.for_each(Fold.summarise_hidden_genes, folds)
         study = drawn_cells(adata, folds[0].cells)
         contest = Contest(folds, study, study.obs.get(_LABELS), settings.seed)
         deadline = time.perf_counter() + budget

@@ -11,15 +11,8 @@ from countwise import metrics
 from countwise.api.dataset import Dataset
 from countwise.api.diagnostics import DIAGNOSED_DIMS, Diagnostics, diagnostics_of
 from countwise.choosing.held_out import Fold
-from countwise.choosing.trials import (
-    DIMS,
-    Trial,
-    Verdict,
-    decide,
-    graphs_of,
-    try_method,
-)
-from countwise.core.progress import announce, listening
+from countwise.choosing.trials import DIMS, Trial, Verdict, decide, place, try_methods
+from countwise.core.progress import announce, quietly
 from countwise.errors import collecting_warnings, describe
 from countwise.methods.registry import DEFAULT_METHOD, get_method
 from countwise.steps.graph import connectivities
@@ -63,8 +56,8 @@ class Contest:
             baseline = self.portraits.get(DEFAULT_METHOD)
             dims = [baseline.dims if baseline else _DIMS_WITHOUT_BASELINE]
         try:
-            with listening(lambda *_: None), collecting_warnings():
-                trials = try_method(self._folds, method, {}, dims, self._seed)
+            with quietly(), collecting_warnings():
+                trials = try_methods(self._folds, [method], {}, dims, self._seed)
                 verdict = decide([*self.trials, *trials])
                 best = trials[int(verdict.scores[len(self.trials) :].argmax())].dims
                 self.portraits[method] = self._portrait(method, dims, best)
@@ -100,11 +93,13 @@ class Contest:
         if self._labels is None and len(dims) > 1:
             dims = [max(best, DIAGNOSED_DIMS)]
         start = time.perf_counter()
-        graphs, applied, points = graphs_of(self._study, method, {}, dims, self._seed)
+        placed = place(self._study, method, {}, max(dims), self._seed)
+        graphs = {number: placed.graph(number) for number in placed.possible(dims)}
         seconds = time.perf_counter() - start
         if self._labels is not None:
             for number, graph in graphs.items():
                 self._purities[method, number] = metrics.label_purity(graph, self._labels)
+        applied, points = placed
         if points is None:
             return Portrait(best, seconds, None, None)
         nearest = nearest_neighbors(points[:, :best], _MAP_NEIGHBORS, seed=self._seed)

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from countwise.api import keys
 from countwise.api.dataset import Dataset
-from countwise.core.progress import listening, tracked
+from countwise.core.progress import quietly, tracked
 from countwise.errors import InputError, plural, some, warn
 from countwise.io import sample_list
 from countwise.io.read import INPUT_KEY, read
@@ -97,7 +97,7 @@ def _joined(
     tables = []
     genes = []
     for _, row in tracked(samples.iterrows(), "Reading", len(samples)):
-        with listening(lambda *_: None):
+        with quietly():
             part, said = _read_one(row, layer, genome, transpose)
         for note in said:
             notes.setdefault(note, []).append(row[SAMPLE])

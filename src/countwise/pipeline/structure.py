@@ -8,12 +8,12 @@ from countwise import countspace
 from countwise.api import keys
 from countwise.api.embed import embed_in_place
 from countwise.api.embeddings import record_of
-from countwise.api.fits import Applied
+from countwise.api.fitted import Applied
 from countwise.api.graph import umap
 from countwise.api.integrate import integrate
 from countwise.api.neighbors import link_by_method, neighbors
 from countwise.errors import plural
-from countwise.methods.model import Embedder, Metric
+from countwise.methods.model import Embedder
 from countwise.methods.registry import get_method
 from countwise.pipeline.choice import Choice, choose, method_options
 from countwise.pipeline.clustering import cluster_graph, spectral_stability
@@ -50,7 +50,7 @@ def find_structure(adata: AnnData, settings: Settings, record: Record) -> None:
 
 
 def _graph_route(adata: AnnData, choice: Choice, settings: Settings, record: Record) -> None:
-    if issubclass(get_method(choice.method).model, Metric):
+    if get_method(choice.method).gives == "neighbors":
         applied = _link_by_distance(adata, choice, settings, record)
     else:
         applied = _embed(adata, choice.method, choice.dims, settings, record)
@@ -93,6 +93,7 @@ def _link_by_distance(
         options = method_options(choice.method, settings, record)
         applied = link_by_method(adata, choice.method, settings.n_neighbors, settings.seed, options)
     record.choices["method_options"] = applied.fit.set_options
+    _note_sample(applied, record)
     if choice.dims is not None:
         record.notes.append(
             f"{choice.method} has no embedding, so it took no number of dimensions."
@@ -118,14 +119,17 @@ def _embed(
     }
     if "converged" in facts:
         record.choices |= {"converged": facts["converged"], "steps": len(facts["objective"]) - 1}
-    fitted_to = facts.get("fitting_cells", applied.fit.options.get("fitting_cells")) or adata.n_obs
-    if fitted_to < adata.n_obs:
-        record.notes.append(
-            f"{method} was fitted to {plural(fitted_to, 'random cell')}, and then applied to all."
-        )
+    _note_sample(applied, record)
     if "share_kept" in facts:
         record.notes.append(_subsampling_note(facts))
     return applied
+
+
+def _note_sample(applied: Applied, record: Record) -> None:
+    size = applied.fit.options.get("fitting_cells")
+    if size and size < applied.counts.n_cells:
+        cells = plural(size, "random cell")
+        record.notes.append(f"{applied.fit.method} was fitted to {cells}, and then applied to all.")
 
 
 def _subsampling_note(facts: Mapping) -> str:

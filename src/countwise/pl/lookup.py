@@ -8,7 +8,7 @@ from anndata import AnnData
 
 from countwise.api import keys
 from countwise.api.embeddings import first_varying
-from countwise.api.markers import marker_table
+from countwise.api.marker_records import marker_table
 from countwise.api.source import validated
 from countwise.errors import InputError
 

@@ -7,12 +7,13 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from countwise.core.counts import PIECE_CELLS
 from countwise.core.jit import kernel
 from countwise.core.options import positive, whole
 from countwise.core.parallel import ordered_map, pieces
 from countwise.core.progress import tracked
 from countwise.core.random import Rng, random_bits, seed_of
-from countwise.core.streamed import SPARSE_ROWS, Streamed
+from countwise.core.streamed import Streamed
 from countwise.simulate.drawing import counted, uneven_types
 
 _N_CELLS, _N_GENES, _N_TYPES, _DEPTH = 10_000, 15_000, 30, 1900
@@ -87,7 +88,7 @@ def streamed_atlas(
         return sparse.csr_matrix(arrays, (len(own), n_genes))
 
     def blocks() -> Iterator[sparse.csr_matrix]:
-        bounds = pieces(n_cells, SPARSE_ROWS)
+        bounds = pieces(n_cells, PIECE_CELLS)
         return tracked(ordered_map(draw, bounds), "Simulating", len(bounds))
 
     obs = pd.DataFrame({"label": label}, counted("cell", n_cells))

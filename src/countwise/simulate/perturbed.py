@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from countwise.api.source import labels_of
+from countwise.api.labels import labels_of
 from countwise.core.options import whole, within
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError

@@ -7,7 +7,8 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse, special
 
-from countwise.api.source import counts_of, labels_of
+from countwise.api.labels import labels_of
+from countwise.api.source import counts_of
 from countwise.errors import InputError
 from countwise.simulate.drawing import Generator, lognormal_shares, pick, size
 
