@@ -13,6 +13,7 @@ def with_countwise(options: argparse.Namespace, stack: ExitStack) -> dict[str, f
     """From the closed file to 50 components. Starting workers and their imports are not timed."""
     import countwise as cw
     from countwise.api.fits import apply_method
+    from countwise.core.counts import Counts
     from countwise.steps.pca import pca
 
     def embedded(path: Path):
@@ -30,6 +31,15 @@ def with_countwise(options: argparse.Namespace, stack: ExitStack) -> dict[str, f
         readers += readers[0].children(recursive=True)
     embedded(options.warm_up)
 
+    in_passes, fold = [], Counts.fold
+
+    def timed_fold(*arguments, **keywords):
+        start = time.perf_counter()
+        yield from fold(*arguments, **keywords)
+        in_passes.append(time.perf_counter() - start)
+
+    Counts.fold = timed_fold
+
     def bytes_read() -> int:
         return sum(reader.io_counters().read_chars for reader in readers)
 
@@ -37,6 +47,7 @@ def with_countwise(options: argparse.Namespace, stack: ExitStack) -> dict[str, f
     adata = embedded(options.data)
     figures = {
         "seconds": time.perf_counter() - start,
+        "in passes": sum(in_passes),
         "passes": (bytes_read() - before) / options.data.stat().st_size,
         "GB sent": (psutil.net_io_counters().bytes_recv - received) / 1e9,
     }

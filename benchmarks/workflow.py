@@ -1,7 +1,8 @@
 """Time the whole workflow in countwise, scanpy, brisc and scranpy, and score what each wrote.
 
 Every tool reads an h5ad, takes logs, selects 2,000 genes, finds 50 components, neighbours, Leiden
-clusters, a UMAP and markers, and writes an h5ad. countwise also draws its report while it writes.
+clusters, a UMAP and markers, and writes an h5ad. No other draws a report, so countwise is timed
+without its own and with it.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import harness
 
+WITH_REPORT = "countwise, with its report"
 TOOLS = ("countwise", "scanpy", "brisc", "scranpy")
 SAME_WORK = (
     "--method logp1 --n-genes 2000 --dims 50 --resolution 1 --no-qc --no-doublets --no-stability"
@@ -33,10 +35,12 @@ Figures = dict[str, float]
 def command(tool: str, folder: Path, options: argparse.Namespace) -> list[object]:
     """The command that leaves the tool's `result.h5ad` and `run.json` in `folder`."""
     data, threads, umap = options.data, options.threads, ["--no-umap"] * options.no_umap
-    if tool != "countwise":
+    if tool not in ("countwise", WITH_REPORT):
         script = harness.FOLDER / f"workflow_{tool}.py"
         return [sys.executable, script, data, folder, threads, *umap]
-    words = ["--threads", threads, *umap, *([] if options.defaults else SAME_WORK.split())]
+    words = ["--threads", threads, *umap]
+    if not options.defaults:
+        words += SAME_WORK.split() + ["--no-report"] * (tool != WITH_REPORT)
     return [sys.executable, "-m", "countwise", "run", data, "-o", folder, *words]
 
 
@@ -93,7 +97,7 @@ def print_accuracy(results: dict[str, Path]) -> None:
     # Imported late, so that its memory is not counted in the children's peaks.
     import accuracy
 
-    scores = {tool: accuracy.score(result) for tool, result in results.items()}
+    scores = {tool: accuracy.score(result, tool) for tool, result in results.items()}
     harness.print_table("accuracy", scores, digits=3)
     print(
         f"On up to {accuracy.SAMPLE_CELLS:,} cells, against exact search in each tool's own "
@@ -119,6 +123,8 @@ def main() -> None:
     if not tools:
         parser.error("none of the tools is installed")
     harness.print_setting(tools, options.threads)
+    if "countwise" in tools and not options.defaults:
+        tools.insert(1, WITH_REPORT)
     cache = "an empty" if options.cold else "the existing"
     print(f"`{options.data.name}`; repeats: {options.repeats}; first run on {cache} Numba cache.\n")
 
@@ -130,7 +136,9 @@ def main() -> None:
         for tool in tools * options.repeats:
             later[tool].append(run_once(tool, scratch, options))
         print_times(first, later)
-        print_accuracy({tool: scratch / tool / "result.h5ad" for tool in tools})
+        print_accuracy(
+            {tool: scratch / tool / "result.h5ad" for tool in tools if tool != WITH_REPORT}
+        )
 
 
 if __name__ == "__main__":

@@ -38,6 +38,10 @@ def main(data: Path, folder: Path, threads: int, umap: bool) -> None:
     with watch.step("markers"):
         scranpy.score_markers(logs, labels, **threaded)
     with watch.step("write"):
+        # Like brisc and scanpy it saves its logs, which it has so far only described.
+        scales = np.repeat(sizes.astype(np.float32), np.diff(adata.X.indptr))
+        adata.X.data = np.log2(1 + adata.X.data.astype(np.float32) / scales)
+        adata.var["highly_variable"] = np.isin(np.arange(adata.n_vars), genes)
         adata.obs["cluster"] = pd.Categorical(np.asarray(labels))
         adata.obsm["pca"], adata.obsm["neighbors"] = points, found.index
         adata.write_h5ad(folder / "result.h5ad")

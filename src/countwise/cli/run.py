@@ -79,6 +79,7 @@ def run(
     memory: shared.Memory = None,
     scheduler: shared.Scheduler = None,
     zarr: Annotated[bool, Option("--zarr", help="Write the result as Zarr, not h5ad.")] = False,
+    report: Annotated[bool, Option(help="Whether to write report.html.")] = True,
     overwrite: shared.Overwrite = False,
     quiet: shared.Quiet = False,
     as_json: shared.AsJson = False,
@@ -134,10 +135,13 @@ def _run(find: Callable[[], "Located"], given: dict[str, Any], output: Path) -> 
             "mito_genes": shared.comma_separated(given.get("mito_genes")),
         }
         settings = Settings(**{name: parsed[name] for name in names if name in parsed})
-        files = outputs.files(zarr=given.get("zarr", False))
+        files = outputs.Files(given.get("zarr", False), given.get("report", True))
+        staging = staged(
+            output, [*files, outputs.REPORT], overwrite=given["overwrite"], inputs=source.files
+        )
         with (
             shared.resources(given),
-            staged(output, files, overwrite=given["overwrite"], inputs=source.files) as scratch,
+            staging as scratch,
             outputs.Writer(scratch, files) as writer,
         ):
             result = analyse(source.load, settings, writer.begin)

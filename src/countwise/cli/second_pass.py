@@ -57,7 +57,7 @@ def recluster(
                 "Give --resolution or --clusters, with --split or not; or --labels alone."
             )
         file = _result_file(result)
-        files = outputs.files(zarr=False)
+        files = outputs.Files()
         with (
             shared.resources(context.params),
             staged(output, files, overwrite=overwrite, inputs=_inputs(file, labels)) as scratch,
@@ -161,7 +161,7 @@ def _result_file(path: Path) -> Path:
     """The result in a run's folder, or else the path itself."""
     from countwise.outputs import run as outputs
 
-    names = [outputs.files(zarr=zarr).result for zarr in (False, True)]
+    names = [outputs.Files(zarr).result for zarr in (False, True)]
     inside = [path / name for name in names if (path / name).exists()]
     if len(inside) > 1:
         raise InputError(f"{path} holds both {' and '.join(names)}. Name one.")

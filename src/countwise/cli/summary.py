@@ -46,7 +46,8 @@ def _print_for_people(result: AnnData, folder: Path, files: outputs.Files, secon
     for heading, text in (("Why       ", why), ("To pin    ", choices.get("pin"))):
         if text:
             print(textwrap.fill(text, 100, initial_indent=heading, subsequent_indent=" " * 10))
-    print(f"Report    {folder / files.report}")
+    if files.report:
+        print(f"Report    {folder / outputs.REPORT}")
     print(f"Files     {', '.join(files)}\n\nCarry on in scanpy:\n")
     print(textwrap.indent(outputs.scanpy_lines(result, folder / files.result), "    "))
 

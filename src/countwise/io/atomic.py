@@ -5,7 +5,7 @@ import os
 import shutil
 import socket
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,13 +18,15 @@ from countwise.io.write_h5ad import ZARR
 
 @contextmanager
 def staged(
-    folder: Path, names: Sequence[str], *, overwrite: bool, inputs: Sequence[Path] = ()
+    folder: Path, names: Iterable[str], *, overwrite: bool, inputs: Sequence[Path] = ()
 ) -> Iterator[Path]:
     """Yield a scratch folder, and move the files `names` from it into `folder` on success.
 
     Whatever would stop the move is raised on entry, before any work. Other files in `folder` are
-    left alone, and none of the `inputs` is ever replaced.
+    left alone, and none of the `inputs` is ever replaced. If one of `names` was not written, an
+    earlier file of that name is removed, as it would pass for one of the new.
     """
+    names = list(dict.fromkeys(names))
     _check_targets(folder, names, overwrite, inputs)
     # The nearest folder that exists is on the target's file system, so moves are atomic.
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
@@ -48,7 +50,10 @@ def staged(
             if (folder / name).is_dir():
                 # A Zarr store cannot be replaced in one step. The old one goes with the scratch.
                 (folder / name).rename(Path(scratch_name) / name)
-            (staging / name).replace(folder / name)
+            if (staging / name).exists():
+                (staging / name).replace(folder / name)
+            else:
+                (folder / name).unlink(missing_ok=True)
 
 
 @contextmanager

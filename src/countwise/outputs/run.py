@@ -1,11 +1,12 @@
 """The files of a run."""
 
 import json
+from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,9 +30,10 @@ from countwise.io.write_table import write_table
 from countwise.pipeline.quality import cell_columns
 from countwise.pipeline.record import timed
 
-RESULT = "result.h5ad"
+CELLS, MARKERS, REPORT, RECORD = "cells.csv", "markers.csv", "report.html", "run.json"
 
-_BYTES_PER_ENTRY = 16  # In X and in the layer for plots.
+_BYTES_PER_ENTRY = 16  # At most, in X and in the layer for plots.
+_SLOW_TO_IMPORT = "matplotlib.backends.backend_svg"
 _MARKERS_PER_CLUSTER = 200
 _MARKER_COLUMNS = [
     *("group", "rank", "gene", "symbol", "auc", "log2_fold_change"),
@@ -39,24 +41,27 @@ _MARKER_COLUMNS = [
 ]
 
 
-class Files(NamedTuple):
-    result: str = RESULT
-    cells: str = "cells.csv"
-    markers: str = "markers.csv"
-    report: str = "report.html"
-    record: str = "run.json"
+@dataclass(frozen=True)
+class Files:
+    """The names of a run's files. Iterating gives those that are written."""
 
+    zarr: bool = False
+    report: bool = True
 
-def files(*, zarr: bool) -> Files:
-    return Files(f"result{ZARR}") if zarr else Files()
+    @property
+    def result(self) -> str:
+        return f"result{ZARR}" if self.zarr else "result.h5ad"
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([self.result, CELLS, MARKERS, *[REPORT] * self.report, RECORD])
 
 
 class Writer(ExitStack):
     """Writes a run's files into a folder. The counts go first, while the analysis goes on."""
 
-    def __init__(self, folder: Path, names: Files) -> None:
+    def __init__(self, folder: Path, files: Files) -> None:
         super().__init__()
-        self._folder, self._names = folder, names
+        self._folder, self._files = folder, files
 
     def begin(self, cells: Dataset) -> None:
         """Start on the counts and the layer for plots, or raise what would stop the saving."""
@@ -65,31 +70,33 @@ class Writer(ExitStack):
         logs, given = apply_method(cells, keys.PLOT_LAYER, None, None, 0, {}), cells.fractional
         job = partial(
             write_matrices,
-            self._folder / self._names.result,
+            self._folder / self._files.result,
             {keys.PLOT_LAYER: transformed_layer(logs, cells.n_vars)},
             Streamed.of_counts(cells.counts) if given is None else Streamed.of_matrix(given),
             one_pattern=given is None and len(logs.columns) == cells.n_vars,
         )
         self.enter_context(meanwhile(job))
-        self.enter_context(meanwhile(partial(import_module, "matplotlib.backends.backend_svg")))
+        if self._files.report:
+            self.enter_context(meanwhile(partial(import_module, _SLOW_TO_IMPORT)))
 
     def finish(self, result: Dataset) -> None:
         """Write the rest, for the same cells as `analyse` returned them."""
-        folder, names, record = self._folder, self._names, result.uns[keys.RUN]
-        with timed(record["seconds"], "write", "Writing, and drawing the report"):
-            from countwise.report import write_report
+        folder, files, record = self._folder, self._files, result.uns[keys.RUN]
+        with timed(record["seconds"], "write", "Writing"):
+            if files.report:
+                from countwise.report import write_report
 
-            write_report(result, folder / names.report)
-            write_table(cell_table(result), folder / names.cells)
-            write_table(_top_markers(result), folder / names.markers)
+                write_report(result, folder / REPORT)
+            write_table(cell_table(result), folder / CELLS)
+            write_table(_top_markers(result), folder / MARKERS)
             self.close()
-            add_annotations(result, folder / names.result)
-        (folder / names.record).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+            add_annotations(result, folder / files.result)
+        (folder / RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
 
-def write_outputs(result: Dataset, folder: Path, names: Files) -> None:
+def write_outputs(result: Dataset, folder: Path, files: Files) -> None:
     """Write the files of a finished analysis."""
-    with Writer(folder, names) as writer:
+    with Writer(folder, files) as writer:
         writer.begin(result)
         writer.finish(result)
 
