@@ -17,7 +17,7 @@ UMAP_NEIGHBORS = 15
 
 
 def score(result: Path, tool: str) -> dict[str, float]:
-    """Score the components, neighbours, clusters and UMAP of an h5ad that has scanpy's keys or brisc's."""
+    """Score the components, neighbours, clusters and UMAP under scanpy's keys or brisc's."""
     with h5py.File(result) as root:
         obs, obsm = read_elem(root["obs"]), read_elem(root["obsm"])
         if "neighbors" in obsm:

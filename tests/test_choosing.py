@@ -13,6 +13,7 @@ from scipy import stats
 
 import countwise as cw
 from countwise.choosing.clusters import stability
+from countwise.choosing.trials import Trial, decide
 from countwise.metrics import adjusted_rand_index
 
 from helpers import annotated, countwise, dense, gamma_poisson, transformed
@@ -59,6 +60,17 @@ def test_a_smooth_trajectory_is_structure():
     choices = cw.run(annotated(rng.poisson(mean)), **QUICK).uns["countwise"]["choices"]
     assert choices["n_clusters"] > 1
     assert choices["dims"] <= 5
+
+
+def test_dimensions_of_noise_do_not_pass_for_freedom_from_depth():
+    def trial(method, dims, score, depth_following):
+        return Trial(method, dims, np.full((1, 100), score), 50.0, depth_following, [])
+
+    trials = [trial("logp1", 10, 1.0, 0.7), trial("logp1", 50, 0.99, 0.5)]
+    diluted = [trial("logp1_centred", 10, 1.0, 0.6), trial("logp1_centred", 50, 0.99, 0.4)]
+    assert decide(trials + diluted).choice is trials[0]
+    cleaner = trial("logp1_centred", 5, 0.99, 0.4)
+    assert decide([*trials, cleaner, *diluted]).choice is cleaner
 
 
 def test_a_named_batch_is_no_structure():

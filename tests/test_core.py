@@ -1,5 +1,7 @@
 """Counts, their validation, and the kernels that everything else builds on."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,7 +14,9 @@ from countwise.core import elementwise
 from countwise.core.cell_keys import cell_keys
 from countwise.core.depth_grid import ChebyshevGrid, LinearGrid
 from countwise.core.histogram import count_histogram
-from countwise.core.parallel import ordered_map
+from countwise.core.packed import PackedCounts
+from countwise.core.parallel import meanwhile, ordered_map
+from countwise.core.progress import tracked
 from countwise.core.subsample import SubsampledCells
 from countwise.core.validate import as_counts
 
@@ -28,6 +32,16 @@ def test_views_are_subsets(matrix, random):
     wanted = subset.sum(1), (subset > 0).sum(1), subset.sum(0), (subset > 0).sum(0)
     for found, margin in zip(view.margins, wanted, strict=True):
         assert_array_equal(found, margin)
+
+
+@given(count_matrices(), st.sampled_from([1, 51, 128, 2**20]), st.randoms(use_true_random=False))
+def test_packing_keeps_every_count(matrix, factor, random):
+    matrix = np.tile(np.minimum(factor * matrix.astype(np.int64), 2**32 - 1), (300, 1))
+    counts = as_counts(matrix)
+    packed = PackedCounts(counts, counts.n_entries, "Packing")
+    cells = np.array(random.choices(range(len(matrix)), k=random.randint(0, 9)), int)
+    assert_array_equal(dense(packed.to_csr()), matrix)
+    assert_array_equal(dense(packed.read(cells).to_csr()), matrix[cells])
 
 
 @given(count_matrices())
@@ -169,3 +183,16 @@ def test_cell_keys_follow_the_cell_and_tell_twins_apart():
 def test_an_error_in_a_thread_reaches_the_caller():
     with cw.threads(2), pytest.raises(ZeroDivisionError):
         list(ordered_map(lambda number: 1 / number, range(-20, 20)))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_job_beside_a_block_reports_its_failure_and_ends_with_the_blocks(threads):
+    def endless():
+        for _ in tracked(itertools.count(), "Counting", None):
+            pass
+
+    with cw.threads(threads):
+        with pytest.raises(ZeroDivisionError), meanwhile(lambda: 1 / 0):
+            pass
+        with pytest.raises(KeyboardInterrupt), meanwhile(endless):
+            raise KeyboardInterrupt

@@ -24,6 +24,8 @@ def assert_matches_svd(adata, method, n_comps, **options):
     captured = (values @ loadings).var(axis=0, ddof=1)
     assert captured.sum() > 0.999 * variance[:n_comps].sum()
     assert_allclose(adata.uns["pca"]["variance_ratio"], captured / variance.sum(), 1e-3, 1e-7)
+    covariance = np.cov(scores.T).reshape(n_comps, n_comps)
+    assert_allclose(covariance, np.diag(covariance.diagonal()), atol=1e-5 * variance[0])
     gaps = -np.diff(variance[: n_comps + 1]) / variance[:n_comps]
     separated = np.flatnonzero(np.minimum(gaps, np.append(1, gaps[:-1])) > 0.05)
     for component in separated:

@@ -168,7 +168,7 @@ def drawn_cells(adata: AnnData, cells: np.ndarray) -> Dataset:
     """Some cells in memory, with the genes that they have and whole counts."""
     counts, features = counts_of(adata, allow_fractions=True)
     most_entries = int(counts.margins.cell_detected[cells].sum())
-    counts = PackedCounts.of(counts.select(cells=cells), most_entries, "Drawing cells")
+    counts = PackedCounts(counts.select(cells=cells), most_entries, "Drawing cells")
     seen = counts.margins.gene_totals > 0
     var = adata.var.iloc[features[seen]]
     return Dataset(AnnData(obs=adata.obs.iloc[cells], var=var), counts.select(genes=seen))
@@ -176,7 +176,7 @@ def drawn_cells(adata: AnnData, cells: np.ndarray) -> Dataset:
 
 def _packed(study: Dataset, part: Counts, cells: np.ndarray) -> Dataset:
     genes = part.margins.gene_totals > 0
-    counts = PackedCounts.of(
+    counts = PackedCounts(
         part.select(cells=cells, genes=genes), part.n_entries, "Holding out genes"
     )
     names = np.arange(counts.n_genes).astype(str)

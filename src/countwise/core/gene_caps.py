@@ -27,7 +27,7 @@ def cap_genes(counts: Counts, cap: int, seed: int) -> Counts:
         _draw(block.indices, kept, totals[number].copy(), quotas[number].copy(), seed, number)
         return block.with_counts(kept)
 
-    return PackedCounts(counts.map(draw, "Capping genes"), counts.shape, counts.n_entries)
+    return PackedCounts(counts, counts.n_entries, "Capping genes", draw)
 
 
 def _gene_totals(block: Block) -> np.ndarray:

@@ -1,8 +1,10 @@
-"""Counts held in memory at half the size of a SciPy matrix, where their values allow."""
+"""Counts held in memory at three bytes each, where a SciPy matrix takes eight."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
+from threading import Lock
 
 import numpy as np
+from scipy import sparse
 
 from countwise.core.block import Block
 from countwise.core.cluster import active_client
@@ -11,55 +13,73 @@ from countwise.core.jit import kernel
 from countwise.core.memory import fits
 from countwise.core.room import room
 
-_NARROW = np.iinfo(np.uint16).max
-_FEW_GENES, _BYTES_PER_ENTRY = 5000, 4
+_SMALL_COUNT = np.iinfo(np.uint8).max
+_FEW_GENES, _ROOM_PER_ENTRY = 5000, 16
 
 
 class PackedCounts(Counts):
-    """Compressed rows with 16-bit genes and counts if those fit, and otherwise 32-bit ones."""
+    """Rows of 16-bit genes, if those fit, and 8-bit counts. Larger counts are kept apart."""
 
-    def __init__(self, blocks: Iterable[Block], shape: tuple[int, int], most_entries: int) -> None:
-        """Keep consecutive blocks. Room that is reserved and never filled costs no memory."""
-        self.n_cells, self.n_genes = shape
-        self._indptr = np.zeros(self.n_cells + 1, np.int64)
-        self._indices = room((most_entries,), np.uint16 if shape[1] <= _NARROW else np.uint32)
-        self._data = room((most_entries,), np.uint16)
-        for block in blocks:
-            start = self._indptr[block.cells.start]
-            if self._data.dtype == np.uint16 and block.data.max(initial=0) > _NARROW:
-                narrow, self._data = self._data, room((most_entries,), np.uint32)
-                self._data[:start] = narrow[:start]
+    def __init__(
+        self,
+        counts: Counts,
+        most_entries: int,
+        activity: str,
+        alter: Callable[[Block], Block] | None = None,
+    ) -> None:
+        """Keep a view, so that later passes need not make its blocks again.
+
+        Each may be altered first. Room that is reserved and never filled costs no memory.
+        """
+        (self.n_cells, self.n_genes), self.unit = counts.shape, counts.unit
+        self._indices = room((most_entries,), np.uint16 if self.n_genes <= 2**16 else np.uint32)
+        self._data = room((most_entries,), np.uint8)
+        self._starts, self._lengths = np.empty((2, self.n_cells), np.int64)
+        filled, turn = 0, Lock()
+
+        # Fresh memory is slow to touch, so each thread fills its own, in whatever order they come.
+        def keep(block: Block) -> sparse.csr_array:
+            nonlocal filled
+            block = alter(block) if alter else block
+            with turn:
+                start, filled = filled, filled + len(block.data)
             entries = slice(start, start + len(block.data))
             self._indices[entries], self._data[entries] = block.indices, block.data
-            self._indptr[block.cells.start : block.cells.stop + 1] = start + block.indptr
+            self._starts[block.cells] = np.int64(start) + block.indptr[:-1]
+            self._lengths[block.cells] = np.diff(block.indptr)
+            return _large_counts(block)
 
-    @classmethod
-    def of(cls, counts: Counts, most_entries: int, activity: str) -> "PackedCounts":
-        """Keep a view, so that later passes need not make its blocks again."""
-        blocks = counts.map(lambda block: block, activity, max_cells=PIECE_CELLS)
-        packed = cls(blocks, counts.shape, most_entries)
-        packed.unit = counts.unit
-        return packed
+        size = {} if alter else {"max_cells": PIECE_CELLS}
+        self._large = sparse.vstack(list(counts.map(keep, activity, **size)), format="csr")
 
     def read(self, cells: Cells) -> Block:
-        rows = np.arange(cells.start, cells.stop) if isinstance(cells, slice) else cells
-        starts, indptr = self._indptr[rows], np.zeros(len(rows) + 1, np.uint32)
-        indptr[1:] = (self._indptr[rows + 1] - starts).cumsum()
+        starts, large = self._starts[cells], self._large[cells]
+        indptr = np.zeros(len(starts) + 1, np.uint32)
+        indptr[1:] = self._lengths[cells].cumsum()
         indices, data = np.empty(indptr[-1], np.uint32), np.empty(indptr[-1], np.uint32)
         _unpack(self._indices, starts, indptr, indices)
         _unpack(self._data, starts, indptr, data)
-        place = cells if isinstance(cells, slice) else slice(0, len(rows))
+        data[indptr[:-1].repeat(np.diff(large.indptr)) + large.indices] = large.data
+        place = cells if isinstance(cells, slice) else slice(0, len(starts))
         return Block(place, indptr, indices, data, self.n_genes)
+
+
+def _large_counts(block: Block) -> sparse.csr_array:
+    """Each at its place among its cell's entries."""
+    entries = np.flatnonzero(block.data > _SMALL_COUNT)
+    indptr = np.searchsorted(entries, block.indptr).astype(np.int32)
+    places = (entries - block.indptr[:-1].repeat(np.diff(indptr))).astype(np.int32)
+    return sparse.csr_array((block.data[entries], places, indptr), (block.n_cells, block.n_genes))
 
 
 def for_many_passes(counts: Counts) -> Counts:
     """A view of few genes as a copy, if there is room, so that each pass need not sift them out."""
     entries = counts.entries_in_view
-    if entries is None or counts.n_genes > _FEW_GENES or not fits(4 * _BYTES_PER_ENTRY * entries):
+    if entries is None or counts.n_genes > _FEW_GENES or not fits(_ROOM_PER_ENTRY * entries):
         return counts
     if counts.on_disk and active_client():
         return counts
-    return PackedCounts.of(counts, entries, "Selecting genes")
+    return PackedCounts(counts, entries, "Selecting genes")
 
 
 @kernel

@@ -64,7 +64,7 @@ def as_counts(
     names = _Names(name, cell_names, gene_names)
     if isinstance(matrix, Rows):
         n_entries = matrix.n_entries
-        return _from_rows(matrix, names, lambda rows: PackedCounts.of(rows, n_entries, "Reading"))
+        return _from_rows(matrix, names, lambda rows: PackedCounts(rows, n_entries, "Reading"))
     csr = as_csr(matrix, name)
     parts = pieces(csr.shape[0], ROWS_PER_SCAN)
     scan = Scan.joined(ordered_map(lambda rows: Scan.of(csr, rows, name), parts))

@@ -25,7 +25,7 @@ def quick_clusters(counts: Counts, totals: np.ndarray, seed: int) -> np.ndarray:
     if not variance.any():
         return together
     variable = counts.select(genes=np.sort(np.argsort(-variance, kind="stable")[:_GENES]))
-    variable = PackedCounts.of(variable, counts.n_entries, "Selecting genes")
+    variable = PackedCounts(variable, counts.n_entries, "Selecting genes")
     logs = Curve(variable, size_factors, elementwise.log1p)
     scores = pca(logs, min(_COMPONENTS, max_components(logs.shape)), seed=seed).scores
     graph = connectivities(nearest_neighbors(scores, _NEIGHBORS, seed=seed))

@@ -54,7 +54,7 @@ def linear_embedding(counts: Counts, seed: int) -> np.ndarray:
     exact, sizes = counts.exact, counts.depths / counts.depths.mean()
     rows = np.sort(np.random.default_rng(seed).permutation(counts.n_cells)[:_TRAINING_CELLS])
     entries = int(exact.margins.cell_detected[rows].sum())
-    training = PackedCounts.of(exact.select(cells=rows), entries, _ACTIVITY)
+    training = PackedCounts(exact.select(cells=rows), entries, _ACTIVITY)
 
     moments = Curve(training, sizes[rows], None).moments
     detected = training.margins.gene_detected
@@ -66,7 +66,7 @@ def linear_embedding(counts: Counts, seed: int) -> np.ndarray:
         return featureless
 
     weight = moments.variance[genes] ** -0.5
-    training = PackedCounts.of(training.select(genes=genes), int(detected[genes].sum()), _ACTIVITY)
+    training = PackedCounts(training.select(genes=genes), int(detected[genes].sum()), _ACTIVITY)
     n_comps = min(_COMPONENTS, max_components(training.shape))
     fitted = pca(Curve(training, sizes[rows], None, gene_weight=weight), n_comps, seed=seed)
     # Sums are less noisy than cells, so along components of noise they would be near every cell.

@@ -24,4 +24,4 @@ def fitting_sample(
         chosen.sort()
     # Scattered cells are slow to read from a file, and a fit reads them many times.
     entries = int(counts.margins.cell_detected[chosen].sum())
-    return chosen, PackedCounts.of(counts.select(cells=chosen), entries, "Choosing cells")
+    return chosen, PackedCounts(counts.select(cells=chosen), entries, "Choosing cells")

@@ -51,7 +51,7 @@ def subsample(counts: Counts, gene_cap: Target, cell_total: Target, seed: int) -
         n_shallow, totals = int((totals < cell_total).sum()), totals.clip(max=cell_total)
         # Drawn once: a view would draw again in each of the many passes to come.
         cut = SubsampledCells(counts, totals, seed)
-        counts = PackedCounts.of(cut, counts.n_entries, "Subsampling cells")
+        counts = PackedCounts(cut, counts.n_entries, "Subsampling cells")
     return Subsample(counts, cap, cell_total, float(totals.sum() / before), n_shallow)
 
 
