@@ -9,7 +9,7 @@ demo: $(VENV)/has-base
 	$(BIN)/countwise demo -o demo --overwrite
 
 test: $(VENV)/has-test
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check

@@ -1,6 +1,7 @@
 """The command line and the files that it writes."""
 
 import json
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -53,6 +54,23 @@ def test_the_files_agree_with_the_library(data, finished):
     assert record["input"]["total_counts"] == cw.read(data).X.sum()
     assert record["choices"]["n_clusters"] == 3
     assert {"read", "embed", "markers", "write"} <= set(record["seconds"])
+
+
+def test_without_a_report_no_earlier_one_is_left_to_mislead(data, tmp_path):
+    (tmp_path / "report.html").write_text("earlier")
+    words = "run", data, "-o", tmp_path, "--no-report", *BRIEF
+    assert "report.html already exists" in countwise(*words, status=2).stderr
+    assert "report.html" not in countwise(*words, "--overwrite").stdout
+    assert sorted(contents(tmp_path)) == ["cells.csv", "markers.csv", "result.h5ad", "run.json"]
+
+
+def test_the_counts_and_their_logs_can_each_be_replaced_in_the_file(finished, tmp_path):
+    saved = ad.read_h5ad(finished[0] / "result.h5ad")
+    path = shutil.copy(finished[0] / "result.h5ad", tmp_path)
+    with h5py.File(path, "r+") as file:
+        assert file["X/indices"] == file["layers/logp1/indices"]
+        ad.io.write_elem(file, "X", sparse.csr_matrix(saved.shape))
+    assert_array_equal(dense(ad.read_h5ad(path).layers["logp1"]), dense(saved.layers["logp1"]))
 
 
 def test_every_cell_is_listed_in_order_with_its_fate(data, finished):
@@ -137,11 +155,12 @@ def test_nothing_is_overwritten_unasked(data, tmp_path):
     assert "is the input" in refused.stderr
 
 
-def test_a_failure_while_writing_leaves_everything_as_it_was(data, tmp_path, monkeypatch):
-    def full_disk(*_):
+@pytest.mark.parametrize("stage", ["write_matrices", "add_annotations"])
+def test_a_failure_while_writing_leaves_everything_as_it_was(stage, data, tmp_path, monkeypatch):
+    def full_disk(*_, **__):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(outputs, "write_h5ad", full_disk)
+    monkeypatch.setattr(outputs, stage, full_disk)
     (tmp_path / "report.html").write_text("earlier")
     for folder in (tmp_path, tmp_path / "new"):
         done = countwise("run", data, "-o", folder, "--overwrite", *BRIEF, status=1)

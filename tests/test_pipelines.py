@@ -156,31 +156,22 @@ def test_fractional_counts_in_a_file_are_kept(tmp_path):
 
 
 @posix
-def test_a_disk_that_fills_up_harms_no_earlier_output(data, tmp_path):
+@pytest.mark.parametrize("stage", ["write_matrices", "add_annotations"])
+def test_a_disk_that_fills_up_harms_no_earlier_output(stage, data, tmp_path):
     countwise("run", data, "-o", tmp_path / "out", *BRIEF)
     before = contents(tmp_path / "out")
     # The limit is set late, so that it is the h5ad that meets it.
-    script = """if True:
+    script = f"""if True:
         import resource, countwise.cli, countwise.outputs.run as run
-        write = run.write_h5ad
-        def limited(*arguments):
+        write = run.{stage}
+        def limited(*arguments, **keywords):
             resource.setrlimit(resource.RLIMIT_FSIZE, (600_000, 600_000))
-            write(*arguments)
-        run.write_h5ad = limited
+            write(*arguments, **keywords)
+        run.{stage} = limited
         countwise.cli.main()
     """
-    command = [
-        sys.executable,
-        "-c",
-        script,
-        "run",
-        data,
-        "-o",
-        tmp_path / "out",
-        "--overwrite",
-        "-q",
-        *BRIEF,
-    ]
+    words = "run", data, "-o", tmp_path / "out", "--overwrite", "--no-report", "-q", *BRIEF
+    command = [sys.executable, "-c", script, *words]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1
     assert done.stderr.startswith("Error: ")
