@@ -156,6 +156,27 @@ def test_fractional_counts_in_a_file_are_kept(tmp_path):
 
 
 @posix
+def test_a_disk_may_fill_at_any_point_of_the_annotations(tmp_path):
+    """Enough strings that HDF5 lets some go from its cache, and reads them again."""
+    script = """if True:
+        import pathlib, resource, sys, anndata, numpy as np
+        from countwise.io.write_h5ad import write_h5ad
+        names = np.char.add("a name ", np.arange(30_000).astype(str)).astype(object)
+        adata = anndata.AnnData(obs={"obs_names": names}, uns=dict.fromkeys("abcde", names))
+        write_h5ad(adata, path := pathlib.Path(sys.argv[1]), {})
+        for limit in np.linspace(path.stat().st_size - 1, 1000, 12).astype(int).tolist():
+            resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+            try:
+                write_h5ad(adata, path, {})
+            except OSError as error:
+                print(error)
+    """
+    command = [sys.executable, "-c", script, tmp_path / "full.h5ad"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout.count("Could not write the result") == 12
+
+
+@posix
 @pytest.mark.parametrize("stage", ["write_matrices", "add_annotations"])
 def test_a_disk_that_fills_up_harms_no_earlier_output(stage, data, tmp_path):
     countwise("run", data, "-o", tmp_path / "out", *BRIEF)

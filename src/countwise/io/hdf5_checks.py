@@ -47,6 +47,11 @@ def check_hdf5(file: Path, group: str = "/", in_blocks: tuple[str, ...] = ()) ->
             element[()]
 
 
+def is_heap(buffer: Any) -> bool:
+    """Whether these bytes begin a heap of strings."""
+    return bytes(memoryview(buffer)[: len(_HEAP_SIGNATURE)]) == _HEAP_SIGNATURE
+
+
 def _is_in_heap(stored: Any) -> bool:
     """Whether the values of an attribute or array vary in length."""
     kind = stored.get_type()
@@ -66,7 +71,7 @@ class _HeapCheckingFile(io.FileIO):
     def readinto(self, buffer: Any) -> int:
         start = self.tell()
         n_read = super().readinto(buffer) or 0
-        if bytes(memoryview(buffer)[: len(_HEAP_SIGNATURE)]) == _HEAP_SIGNATURE:
+        if is_heap(buffer):
             self._check_heap(start)
             self.seek(start + n_read)
         return n_read

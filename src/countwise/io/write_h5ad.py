@@ -59,14 +59,14 @@ def add_annotations(adata: AnnData, path: Path) -> None:
     parts = {name: getattr(adata, name) for name in ("X", "raw", "obs", "var")}
     parts |= {name: dict(getattr(adata, name)) for name in ("obsm", "varm", "obsp", "varp", "uns")}
     with (
-        _opened(path, "r+") as (root, _),
+        _opened(path, "r+") as (root, while_sound),
         anndata.settings.override(allow_write_nullable_strings=True),
         _dask_in_this_process(),
     ):
-        for name, part in parts.items():
+        for name, part in while_sound(parts.items()):
             if part is not None and name not in root:
                 anndata.io.write_elem(root, name, part)
-        for name, layer in adata.layers.items():
+        for name, layer in while_sound(adata.layers.items()):
             # From anndata 0.13 on, X is the layer named None.
             if name is not None and name not in root["layers"]:
                 anndata.io.write_elem(root["layers"], name, layer)
@@ -75,7 +75,7 @@ def add_annotations(adata: AnnData, path: Path) -> None:
 @contextmanager
 def _opened(
     path: Path, mode: Literal["w", "r+"]
-) -> Iterator[tuple[Any, Callable[[Iterator], Iterator]]]:
+) -> Iterator[tuple[Any, Callable[[Iterable], Iterator]]]:
     """The top group, and a filter that ends a stream of blocks once writing has failed."""
     if path.suffix == ZARR:
         import zarr
