@@ -13,7 +13,9 @@ from scipy import stats
 
 import countwise as cw
 from countwise.choosing.clusters import stability
-from countwise.choosing.trials import Trial, decide
+from countwise.choosing.held_out import draw_folds, pooled
+from countwise.choosing.merging import merge_alike
+from countwise.choosing.trials import Trial, decide, try_methods
 from countwise.metrics import adjusted_rand_index
 
 from helpers import annotated, countwise, dense, gamma_poisson, transformed
@@ -60,6 +62,27 @@ def test_a_smooth_trajectory_is_structure():
     choices = cw.run(annotated(rng.poisson(mean)), **QUICK).uns["countwise"]["choices"]
     assert choices["n_clusters"] > 1
     assert choices["dims"] <= 5
+
+
+def test_a_cut_through_a_faint_gradient_is_undone_and_a_rare_type_is_kept():
+    adata, rng = cw.simulate.cell_types(1000, 800, n_types=3, damaged=0), np.random.default_rng(0)
+    counts, types = dense(adata.X).astype(int), adata.obs["label"].cat.codes.to_numpy(int)
+    first, position = types == 0, rng.random(1000)
+    counts[first, 70:170] += rng.poisson(4 * position[first, None], (first.sum(), 100))
+    rare = np.flatnonzero(types == 1)[:20]
+    counts[rare, 40:70] += rng.poisson(8, (20, 30))
+    types[rare] = 3
+    adata = annotated(counts)
+    cw.embed(adata, n_comps=10)
+    cw.neighbors(adata)
+    folds = draw_folds(adata, None, None, 0)
+    links = try_methods(folds, ["logp1"], {}, [10], 0)[0].links
+    assert (
+        pooled([f.evidence(own, first[f.cells]) for f, own in zip(folds, links, strict=True)]) > 4
+    )
+    cut = np.where(first & (position > 0.5), 4, types)
+    merged = merge_alike(cut, adata.obsp["connectivities"], folds, links)
+    assert adjusted_rand_index(merged, types) == 1
 
 
 def test_dimensions_of_noise_do_not_pass_for_freedom_from_depth():

@@ -4,7 +4,7 @@ Neighbours that are truly alike agree in those genes too. Agreeing about depth o
 earns nothing, as both are taken out of the held-out values first.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy import sparse
 
 from countwise.api.dataset import Dataset
 from countwise.api.fits import apply_method
-from countwise.api.labels import sample_codes
+from countwise.api.labels import membership, sample_codes
 from countwise.api.source import counts_of
 from countwise.core.counts import Counts
 from countwise.core.jit import fast_kernel
@@ -110,6 +110,29 @@ class Fold:
         by_chance = (len(np.unique(labels)) - 1) / len(labels)
         within = [np.square(_less_group_means(points, labels)).sum() for points in self._judges]
         return 1 - by_chance - np.divide(within, [np.square(p).sum() or 1 for p in self._judges])
+
+    def gain_of_splits(self, labels: np.ndarray) -> Callable[[np.ndarray, np.ndarray], float]:
+        """For clusters of all cells: what parting two masks of them adds to what they explain.
+
+        It is a share, beyond chance, and the mean over the judges.
+        """
+        own = labels[self.cells]
+        members = membership(own, labels.max() + 1)
+        sizes, sums = members.sum(axis=0), [members.T @ points for points in self._judges]
+        totals = np.array([np.square(points).sum() or 1 for points in self._judges])
+        explained = self.explained_by(own).clip(1e-12)
+
+        def gain(one: np.ndarray, other: np.ndarray) -> float:
+            n_one, n_other = sizes[one].sum(), sizes[other].sum()
+            if not n_one or not n_other:
+                return np.inf
+            gaps = [
+                each[one].sum(axis=0) / n_one - each[other].sum(axis=0) / n_other for each in sums
+            ]
+            squares = np.array([gap @ gap for gap in gaps]) * n_one * n_other / (n_one + n_other)
+            return float(np.mean((squares / totals - 1 / len(own)) / explained))
+
+        return gain
 
     def depth_following(self, links: Links) -> float:
         """The autocorrelation of log depth over the graph: 1 if neighbours have equal depths."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,9 +145,9 @@ def try_methods(
         depth = float(np.mean([fold.depth_following(its) for fold, its in pairs]))
         return Trial(method, number, agreement, evidence, depth, links)
 
-    fits = [partial(fit, method, fold) for method in methods for fold in folds]
-    judges: list[Callable[[], None]] = [fold.find_judges for fold in folds if not fold.has_judges]
-    for_each(lambda job: job(), [*fits, *judges])
+    jobs: list[Callable[[], None]] = [partial(fit, *pair) for pair in product(methods, folds)]
+    jobs += [fold.find_judges for fold in folds if not fold.has_judges]
+    for_each(lambda job: job(), jobs)
     entries = [
         (name, number) for name in methods for number in placed[name, folds[0]].possible(dims)
     ]

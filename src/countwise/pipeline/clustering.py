@@ -11,10 +11,10 @@ from countwise.api.labels import numbered
 from countwise.choosing.clusters import (
     RESOLUTIONS,
     explained,
-    merge_alike,
     stability,
     worth_its_clusters,
 )
+from countwise.choosing.merging import merge_alike
 from countwise.choosing.thinning import thinned_graph, thinned_points
 from countwise.choosing.trials import Verdict
 from countwise.core.parallel import ordered_map
