@@ -8,6 +8,7 @@ import argparse
 import json
 import shutil
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import harness
@@ -17,10 +18,14 @@ EMBEDDINGS = {
     "in memory": "--in-memory",
     "from disk": "--converge",
     "from disk, `pearson_clip`": "--method pearson_clip --converge",
+}
+CONTESTS = {
     "from disk, 2,000 genes": "--n-genes 2000",
     "scanpy on Dask, 2,000 genes": "--scanpy --n-genes 2000",
     "one worker": "--workers 1",
     "two workers": "--workers 2",
+    "one worker that keeps its memory": "--workers 1 --keep-memory",
+    "two that do": "--workers 2 --keep-memory",
 }
 COUNTWISE = [sys.executable, "-m", "countwise"]
 
@@ -67,12 +72,13 @@ def runs(scratch: Path, options: argparse.Namespace) -> None:
 def embed(scratch: Path, options: argparse.Namespace) -> None:
     """Counts to embedding, and then a whole run from memory and from disk."""
     files = [simulated(n_cells, scratch, options.threads) for n_cells in (200_000, 5000)]
-    rows, figures = {}, scratch / "figures.json"
-    for name, words in EMBEDDINGS.items():
+    taken, figures = defaultdict(list), scratch / "figures.json"
+    for name, words in [*EMBEDDINGS.items(), *options.repeats * [*CONTESTS.items()]]:
         command = [sys.executable, harness.FOLDER / "large_data_call.py", *files, figures]
         usage = harness.measure([*command, *words.split()], threads=options.threads)
-        rows[name] = json.loads(figures.read_text()) | {"peak GB": usage.peak_gb}
-        harness.progress(f"{name}: {rows[name]}")
+        taken[name].append(json.loads(figures.read_text()) | {"peak GB": usage.peak_gb})
+        harness.progress(f"{name}: {taken[name][-1]}")
+    rows = {name: harness.medians(own) for name, own in taken.items()}
     harness.print_table("counts to embedding", rows)
     rows = {
         memory: whole_run(files[0], ["--method", "logp1", "--memory", memory], options.threads)
@@ -88,6 +94,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--cells", type=harness.positive, default=1_000_000)
     parser.add_argument("--threads", type=harness.positive, default=2)
+    parser.add_argument("--repeats", type=harness.positive, default=3, help="of the contests")
     options = parser.parse_args()
     harness.print_setting(["countwise", "scanpy", "dask"], options.threads)
     with harness.scratch_folder() as scratch:

@@ -23,8 +23,11 @@ def with_countwise(options: argparse.Namespace, stack: ExitStack) -> dict[str, f
 
     readers = [psutil.Process()]
     if options.workers:
+        import dask
         from distributed import Client, LocalCluster
 
+        if options.keep_memory:
+            dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None})
         local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
         cluster = stack.enter_context(LocalCluster(n_workers=options.workers, **local))
         stack.enter_context(Client(cluster))
@@ -85,7 +88,7 @@ def main() -> None:
     parser.add_argument("--method", default="logp1")
     parser.add_argument("--n-genes", type=int)
     parser.add_argument("--workers", type=int)
-    for name in ("--in-memory", "--converge", "--scanpy"):
+    for name in ("--in-memory", "--converge", "--keep-memory", "--scanpy"):
         parser.add_argument(name, action="store_true")
     options = parser.parse_args()
     with ExitStack() as stack:
