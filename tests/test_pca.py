@@ -109,3 +109,10 @@ def test_residuals_are_never_dense():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.2 * 4 * adata.n_obs * adata.n_vars
+
+
+@pytest.mark.parametrize(("n_cells", "n_comps"), [(45, 34), (60, 34), (64, 38), (125, 70)])
+def test_no_component_is_lost_where_the_passes_use_up_the_rank(n_cells, n_comps):
+    """The variances of noise are so even that a vector with none could pass for the next."""
+    counts = gamma_poisson(n_cells, 8000, spread=0, level=2)
+    assert_matches_svd(annotated(counts), "logp1_zscore", n_comps)

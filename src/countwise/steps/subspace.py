@@ -7,6 +7,7 @@ import numpy as np
 from countwise.core.parallel import for_each, ordered_map, pieces
 
 _ROWS_PER_PIECE = 2048
+_LEAST_COUPLING = 0.01
 
 
 class Subspace:
@@ -56,7 +57,11 @@ class Subspace:
         newest, n_last = self._panels[-1], candidates.shape[1]
         coupling = np.zeros((newest.shape[1], len(self.gram)))
         coupling[:, -n_last:] = self._sum(lambda rows: newest[rows].T @ candidates[rows])
-        own = np.median(self.gram.diagonal()[-n_last:]) * np.eye(len(coupling))
+        usual = np.median(self.gram.diagonal()[-n_last:])
+        # Once the matrix's rank is used up, new vectors are noise that it does not stretch at all.
+        squares, axes = np.linalg.eigh(coupling @ coupling.T)
+        idle = axes[:, squares < (_LEAST_COUPLING * usual) ** 2]
+        own = usual * (np.eye(len(coupling)) - idle @ idle.T)
         return np.block([[self.gram, coupling.T], [coupling, own]])
 
     def combine(self, coordinates: np.ndarray) -> np.ndarray:
