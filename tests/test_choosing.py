@@ -96,6 +96,10 @@ def test_dimensions_of_noise_do_not_pass_for_freedom_from_depth():
     assert decide([*trials, cleaner, *diluted]).choice is cleaner
 
 
+def test_cells_of_one_gene_each_leave_nothing_to_hold_out():
+    assert draw_folds(annotated(np.eye(60, dtype=int)), None, None, 0) == []
+
+
 def test_a_named_batch_is_no_structure():
     counts, second = dense(cw.simulate.null(500, 600).X).astype(int), np.arange(500) % 2 == 1
     rng = np.random.default_rng(0)

@@ -49,8 +49,10 @@ class PackedCounts(Counts):
             self._lengths[block.cells] = np.diff(block.indptr)
             return _large_counts(block)
 
+        # What `alter` draws may follow from the bounds of the usual blocks.
         size = {} if alter else {"max_cells": PIECE_CELLS}
-        self._large = sparse.vstack(list(counts.map(keep, activity, **size)), format="csr")
+        parts = list(counts.map(keep, activity, **size))
+        self._large = sparse.vstack(parts, "csr") if parts else sparse.csr_array(counts.shape)
 
     def read(self, cells: Cells) -> Block:
         starts, large = self._starts[cells], self._large[cells]
