@@ -67,6 +67,17 @@ def test_repeated_entries_add_up_without_overflow():
     assert dense(as_counts(repeated).to_csr()).tolist() == [[400, 0]]
 
 
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_matrix])
+@pytest.mark.parametrize(("values", "positions"), [("f2", "i4"), (">f4", ">i4"), ("?", "u8")])
+def test_sparse_matrices_of_odd_types_are_read_exactly(form, values, positions):
+    wanted = gamma_poisson(10, 10).astype(values)
+    matrix, cells = form(dense(wanted)), np.array([7, 2, 3])
+    matrix.data = matrix.data.astype(values)
+    matrix.indices = matrix.indices.astype(positions)
+    matrix.indptr = matrix.indptr.astype(positions)
+    assert_array_equal(dense(as_counts(matrix).read(cells).to_csr()), dense(wanted)[cells])
+
+
 def with_value(value):
     counts = gamma_poisson(20, 30).astype(float)
     counts[4, 9] = value

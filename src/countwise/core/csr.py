@@ -12,6 +12,8 @@ MAX_COUNT = 2**32 - 1
 MAX_GENES = 1_000_000  # Keeps a block's entries within 31 bits.
 ROWS_PER_SCAN = 512
 
+_POSITIONS = np.int32, np.int64
+
 
 class NotCountsError(InputError):
     """The matrix is sound, but its values are not counts."""
@@ -23,24 +25,26 @@ def as_csr(matrix: Any, name: str) -> sparse.csr_matrix:
             f"{name} is a {type(matrix).__name__}; a NumPy, SciPy or Dask array is needed."
         )
     check_form(matrix, name)
+    # SciPy's routines take neither half precision nor a foreign byte order.
+    native = matrix.dtype.newbyteorder("=")
+    dtype = np.float32 if native == np.float16 else native
     if not sparse.issparse(matrix):
-        # SciPy holds neither half precision nor a foreign byte order.
-        dtype = np.float32 if matrix.dtype == np.float16 else matrix.dtype.newbyteorder("=")
         rows = pieces(len(matrix), ROWS_PER_SCAN)
         parts = ordered_map(lambda r: sparse.csr_matrix(np.asarray(matrix[r], dtype)), rows)
         return sparse.vstack(list(parts), format="csr")
     if matrix.format == "csr":
         _check_pointers(matrix, matrix.shape[0], name)
-        if matrix.indptr.dtype == matrix.indices.dtype:
+        usual_positions = any(matrix.indptr.dtype == matrix.indices.dtype == t for t in _POSITIONS)
+        if usual_positions and matrix.dtype == dtype:
             return matrix
     elif matrix.format == "csc":
         _check_pointers(matrix, matrix.shape[1], name)
         check_indices(matrix.indices, matrix.shape[0], name)
     else:
         return sparse.csr_matrix(matrix)
-    # The constructor brings indices of mixed width to one, which SciPy's own routines need.
-    rebuilt = type(matrix)((matrix.data, matrix.indices, matrix.indptr), shape=matrix.shape)
-    return rebuilt.tocsr()
+    # The constructor brings both arrays of positions to one of the types that SciPy needs.
+    arrays = np.asarray(matrix.data, dtype), matrix.indices, matrix.indptr
+    return type(matrix)(arrays, shape=matrix.shape).tocsr()
 
 
 def check_form(matrix: Any, name: str) -> None:
