@@ -84,6 +84,8 @@ class Writer(ExitStack):
         folder, files, record = self._folder, self._files, result.uns[keys.RUN]
         with timed(record["seconds"], "write", "Writing"):
             if files.report:
+                # This waits for `begin`'s import, as two threads at once can deadlock in a package.
+                import_module(_SLOW_TO_IMPORT)
                 from countwise.report import write_report
 
                 write_report(result, folder / REPORT)
