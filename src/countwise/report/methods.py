@@ -75,6 +75,11 @@ def describe_methods(adata: AnnData) -> Methods:
             f"was divided into {clusters} with the Leiden algorithm{cite(_REFERENCES['leiden'])} "
             f"at resolution {choices['resolution']:.3g}."
         )
+        if "why_clusters" in choices:
+            sentences.append(
+                "That resolution was chosen by held-out genes, and any adjoining clusters whose "
+                "split those genes did not support were merged."
+            )
     elif choices["clustering"] == "none":
         sentences.append("Held-out genes showed no structure, so the cells were not clustered.")
     elif choices["clustering"] == "k-means":
