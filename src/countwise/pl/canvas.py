@@ -59,13 +59,18 @@ def new_panels(
     panels = []
     for i in range(n_panels):
         corner = ((i * step + left) / full_width, bottom / full_height)
-        ax = figure.add_axes((*corner, width / full_width, height / full_height))
-        ax.spines[["top", "right"]].set_visible(False)
-        ax.spines[["left", "bottom"]].set_color(MUTED)
-        ax.tick_params(color=MUTED, labelcolor=INK, labelsize=FONT_SIZE, length=3)
-        ax.grid(False)
-        panels.append(ax)
+        panels.append(add_panel(figure, (*corner, width / full_width, height / full_height)))
     return panels
+
+
+def add_panel(figure: Figure, box: tuple[float, float, float, float]) -> Axes:
+    """Axes in the shared style. `box` is their corner and size, as shares of the figure's."""
+    ax = figure.add_axes(box)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(MUTED)
+    ax.tick_params(color=MUTED, labelcolor=INK, labelsize=FONT_SIZE, length=3)
+    ax.grid(False)
+    return ax
 
 
 def panel(ax: Axes | None, width: float, height: float, **margins: float) -> Axes:
@@ -96,6 +101,11 @@ def shorten(label: object) -> str:
 def text_width(labels: Iterable[object]) -> float:
     """Roughly the width in inches of the longest label."""
     return _INCHES_PER_LETTER * max((len(shorten(label)) for label in labels), default=0)
+
+
+def name_axes(ax: Axes, x: str, y: str) -> None:
+    ax.set_xlabel(x, **PLAIN)
+    ax.set_ylabel(y, **PLAIN)
 
 
 def name_ticks(axis: Axis, labels: Iterable[object], *, upright: bool = False) -> None:

@@ -79,8 +79,7 @@ def embedding(
         ax.tick_params("y", labelrotation=90)
     else:
         ax.set(xticks=[], yticks=[])
-    ax.set_xlabel(f"{axis_name} {components[0]}", **canvas.PLAIN)
-    ax.set_ylabel(f"{axis_name} {components[1]}", **canvas.PLAIN)
+    canvas.name_axes(ax, f"{axis_name} {components[0]}", f"{axis_name} {components[1]}")
     ax.set_title(title, pad=10, **canvas.PLAIN).set_fontsize(canvas.FONT_SIZE + 2)
     return canvas.figure_of(ax)
 

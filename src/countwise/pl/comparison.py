@@ -39,8 +39,7 @@ def method_scores(found: Comparison, *, ax: Axes | None = None) -> Figure:
     ticks = sorted(set(table["dims"]))
     ax.set_xticks(ticks, map(str, ticks))
     ax.set_xticks([], minor=True)
-    ax.set_xlabel("Dimensions", **canvas.PLAIN)
-    ax.set_ylabel("Held-out score", **canvas.PLAIN)
+    canvas.name_axes(ax, "Dimensions", "Held-out score")
     canvas.add_legend(ax, methods, palette)
     return canvas.figure_of(ax)
 

@@ -28,6 +28,5 @@ def variance(adata: AnnData, *, ax: Axes | None = None) -> Figure:
 
     ax = canvas.series(ax, np.arange(1, len(percent) + 1), percent)
     ax.set_ylim(bottom=0)
-    ax.set_xlabel("Principal component", **canvas.PLAIN)
-    ax.set_ylabel("Variance explained (%)", **canvas.PLAIN)
+    canvas.name_axes(ax, "Principal component", "Variance explained (%)")
     return canvas.figure_of(ax)

@@ -59,7 +59,7 @@ def count_matrix(
     )
     ax.spines[:].set(visible=True, color=colors.MUTED)
     ax.locator_params(integer=True)
-    _label(ax, "Gene", "Cell")
+    canvas.name_axes(ax, "Gene", "Cell")
     canvas.add_legend(ax, list(_LEVELS), list(_LEVELS.values()), outline=colors.MUTED)
     return canvas.figure_of(ax)
 
@@ -92,7 +92,7 @@ def gene_counts(
     ax.set_ylim(len(names) - 0.4, -0.6)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     canvas.name_ticks(ax.yaxis, names)
-    _label(ax, "Count", "")
+    canvas.name_axes(ax, "Count", "")
     return canvas.figure_of(ax)
 
 
@@ -115,7 +115,7 @@ def eigenvalues(adata: AnnData, *, use_rep: str | None = None, ax: Axes | None =
         ax.axvline(gap + 0.5, color=colors.MUTED, linestyle="--", linewidth=0.8)
         along = ax.get_xaxis_transform()
         ax.text(gap + 0.5, 0.05, f" gap after {gap}", transform=along, **canvas.PLAIN)
-    _label(ax, "Index", "Eigenvalue")
+    canvas.name_axes(ax, "Index", "Eigenvalue")
     return canvas.figure_of(ax)
 
 
@@ -155,10 +155,5 @@ def elbow(adata: AnnData, *, ax: Axes | None = None) -> Figure:
 
 def _errors(ax: Axes | None, errors: np.ndarray, step: str) -> Figure:
     ax = canvas.series(ax, np.arange(len(errors)), np.asarray(errors))
-    _label(ax, step, "Error (Frobenius norm)")
+    canvas.name_axes(ax, step, "Error (Frobenius norm)")
     return canvas.figure_of(ax)
-
-
-def _label(ax: Axes, x: str, y: str) -> None:
-    ax.set_xlabel(x, **canvas.PLAIN)
-    ax.set_ylabel(y, **canvas.PLAIN)

@@ -53,7 +53,7 @@ def diagnostics(found: Diagnostics | Iterable[Diagnostics] | Mapping[str, Diagno
         for left, (draw, present) in zip(lefts, columns, strict=True):
             if present[i]:
                 box = (left / width, bottom / height, _SIDE / width, _SIDE / height)
-                draw(_add_panel(figure, box), row)
+                draw(canvas.add_panel(figure, box), row)
         corner = (lefts[0] / width, (bottom + _SIDE + 0.26) / height)
         figure.text(*corner, canvas.shorten(name), weight="bold", **canvas.PLAIN)
     return figure
@@ -75,15 +75,6 @@ def _named(found: Any) -> list[tuple[str, Diagnostics]]:
         )
     names = found if isinstance(found, Mapping) else [row.method for row in rows]
     return list(zip(names, rows, strict=True))
-
-
-def _add_panel(figure: Figure, box: tuple[float, float, float, float]) -> Axes:
-    ax = figure.add_axes(box)
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.spines[["left", "bottom"]].set_color(colors.MUTED)
-    ax.tick_params(color=colors.MUTED, labelcolor=colors.INK, labelsize=canvas.FONT_SIZE, length=3)
-    ax.grid(False)
-    return ax
 
 
 def _draw_components(ax: Axes, found: Diagnostics) -> None:
@@ -108,7 +99,7 @@ def _draw_components(ax: Axes, found: Diagnostics) -> None:
     ax.set(xticks=[], yticks=[])
     title = f"Correlation with size factor: {found.depth_correlation:.2f}"
     ax.set_title(title, loc="left", **canvas.PLAIN)
-    _name_axes(ax, "Component 1", "Component 2")
+    canvas.name_axes(ax, "Component 1", "Component 2")
 
 
 def _draw_variances(ax: Axes, found: Diagnostics) -> None:
@@ -128,7 +119,7 @@ def _draw_variances(ax: Axes, found: Diagnostics) -> None:
         # Room for a power of ten, so that nearly equal variances look so.
         ax.set_ylim(variances[shown].min() / 3.2, variances[shown].max() * 3.2)
     ax.yaxis.set_minor_formatter(NullFormatter())
-    _name_axes(ax, "Mean count", "Variance once transformed")
+    canvas.name_axes(ax, "Mean count", "Variance once transformed")
 
 
 def _draw_marker(ax: Axes, found: Diagnostics) -> None:
@@ -138,9 +129,4 @@ def _draw_marker(ax: Axes, found: Diagnostics) -> None:
     ax.stairs(detected, edges, fill=True, color=colors.ACCENT, label="Detected")
     place = {"bbox_to_anchor": (1, 1), "borderaxespad": 0, "ncols": 2}
     ax.legend(loc="lower right", frameon=False, fontsize=canvas.FONT_SIZE, handlelength=1, **place)
-    _name_axes(ax, f"{canvas.shorten(found.marker)}\ntransformed", "Cells")
-
-
-def _name_axes(ax: Axes, x: str, y: str) -> None:
-    ax.set_xlabel(x, **canvas.PLAIN)
-    ax.set_ylabel(y, **canvas.PLAIN)
+    canvas.name_axes(ax, f"{canvas.shorten(found.marker)}\ntransformed", "Cells")

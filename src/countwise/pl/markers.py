@@ -13,6 +13,7 @@ from scipy import sparse
 from countwise.api import keys
 from countwise.api.expression import log_expression
 from countwise.api.genes import find_genes
+from countwise.api.labels import membership
 from countwise.errors import InputError
 from countwise.pl import canvas, colors, lookup
 
@@ -91,11 +92,8 @@ def marker_dots(
 
 
 def _group_means(values: sparse.csc_matrix, groups: pd.Categorical) -> np.ndarray:
-    cells = np.flatnonzero(groups.codes >= 0)
-    codes = groups.codes[cells]
-    weights = 1 / np.bincount(codes)[codes]
-    shape = (len(groups.categories), len(groups))
-    return (sparse.csc_array((weights, (codes, cells)), shape=shape) @ values).toarray()
+    members = membership(groups.codes, len(groups.categories))
+    return (members.T @ values).toarray() / members.sum(axis=0)[:, None]
 
 
 def _add_keys(ax: Axes, dots: PathCollection) -> None:

@@ -35,9 +35,7 @@ def qc(adata: AnnData) -> Figure:
     -------
     The figure.
     """
-    if keys.QC not in adata.uns or keys.TOTAL_COUNTS not in adata.obs:
-        raise lookup.missing("quality control", "cw.qc(adata)")
-    record = adata.uns[keys.QC]
+    record = _quality_record(adata)
     measures = [name for name in _MEASURES if name in adata.obs]
     cells = _all_cells(adata, measures)
     is_empty = cells[keys.TOTAL_COUNTS] == 0
@@ -75,12 +73,10 @@ def barcode_ranks(adata: AnnData, *, ax: Axes | None = None) -> Figure:
     ax
         Axes to draw in, in place of a new figure.
     """
-    if keys.QC not in adata.uns or keys.TOTAL_COUNTS not in adata.obs:
-        raise lookup.missing("quality control", "cw.qc(adata)")
+    record = _quality_record(adata)
     totals = _all_cells(adata, [keys.TOTAL_COUNTS])[keys.TOTAL_COUNTS].to_numpy(np.float64)
     totals = np.sort(totals[totals > 0])[::-1]
     ranks = np.unique(np.geomspace(1, len(totals), 400).round().astype(int))
-    record = adata.uns[keys.QC]
     knee = record["thresholds"].get("knee", 0)
     if np.isnan(knee):
         knee = record["samples"]["knee"].median()
@@ -88,13 +84,11 @@ def barcode_ranks(adata: AnnData, *, ax: Axes | None = None) -> Figure:
     ranks = np.union1d(ranks, np.clip([n_cells, n_cells + 1], 1, len(totals)))
 
     ax = canvas.panel(ax, 4.2, 2.6)
-    ax.loglog(ranks, totals[ranks - 1], color=colors.ALERT, linewidth=2)
-    ax.loglog(
-        ranks[ranks <= n_cells],
-        totals[ranks[ranks <= n_cells] - 1],
-        color=colors.ACCENT,
-        linewidth=2.2,
-    )
+    for shown, color, width in (
+        (ranks, colors.ALERT, 2),
+        (ranks[ranks <= n_cells], colors.ACCENT, 2.2),
+    ):
+        ax.loglog(shown, totals[shown - 1], color=color, linewidth=width)
     if knee:
         ax.axhline(knee, color=colors.INK, linestyle="--", linewidth=0.9)
         which = "median knee" if "samples" in record else "knee"
@@ -102,8 +96,7 @@ def barcode_ranks(adata: AnnData, *, ax: Axes | None = None) -> Figure:
         ax.text(1, knee * 0.85, label, va="top", **canvas.PLAIN)
     canvas.count_ticks(ax.xaxis, 1, len(totals))
     canvas.count_ticks(ax.yaxis, totals[-1], totals[0])
-    ax.set_xlabel("Barcode rank", **canvas.PLAIN)
-    ax.set_ylabel("Counts", **canvas.PLAIN)
+    canvas.name_axes(ax, "Barcode rank", "Counts")
     return canvas.figure_of(ax)
 
 
@@ -128,9 +121,14 @@ def doublet_scores(adata: AnnData, *, ax: Axes | None = None) -> Figure:
     ax.set_yscale("log", nonpositive="clip")
     ax.set(xlim=(0, 1), ylim=(0.7, 1.2 * len(scores)))
     canvas.count_ticks(ax.yaxis, 1, len(scores))
-    ax.set_xlabel("Doublet score", **canvas.PLAIN)
-    ax.set_ylabel("Cells", **canvas.PLAIN)
+    canvas.name_axes(ax, "Doublet score", "Cells")
     return canvas.figure_of(ax)
+
+
+def _quality_record(adata: AnnData) -> dict:
+    if keys.QC not in adata.uns or keys.TOTAL_COUNTS not in adata.obs:
+        raise lookup.missing("quality control", "cw.qc(adata)")
+    return adata.uns[keys.QC]
 
 
 def _all_cells(adata: AnnData, measures: list[str]) -> pd.DataFrame:
