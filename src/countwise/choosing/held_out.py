@@ -50,7 +50,8 @@ class Links:
         starts = k * np.arange(size + 1)
         directed = sparse.csr_array((np.ones(size * k), graph.ravel(), starts), (size, size))
         both = (directed + directed.T).tocoo()
-        scale, once = both.sum(axis=1) ** -0.5, both.row < both.col
+        scale = both.sum(axis=1) ** -0.5
+        once = both.row < both.col
         one, other = both.row[once].astype(np.int64), both.col[once].astype(np.int64)
         return cls(one, other, both.data[once] * scale[one] * scale[other])
 
@@ -62,7 +63,8 @@ class Links:
 
     def among(self, members: np.ndarray) -> "Links":
         """The links within a mask of nodes, which are numbered afresh."""
-        inside, number = members[self.one] & members[self.other], members.cumsum() - 1
+        inside = members[self.one] & members[self.other]
+        number = members.cumsum() - 1
         return Links(number[self.one[inside]], number[self.other[inside]], self.weight[inside])
 
 
@@ -77,9 +79,11 @@ class Fold:
     ) -> None:
         parts = [study.counts.select(genes=genes) for genes in (~held, held)]
         usable = np.minimum(*(part.margins.cell_totals for part in parts)) > 0
-        self.cells, self._depth = cells[usable], study.counts.margins.cell_totals[usable]
+        self.cells = cells[usable]
         self.seen, self._hidden = (_packed(study, part, usable) for part in parts)
-        self._samples, self._seed = sample_codes(self.seen, sample)[0], seed
+        self._depth = study.counts.margins.cell_totals[usable]
+        self._samples = sample_codes(self.seen, sample)[0]
+        self._seed = seed
         self._judges: list[np.ndarray] = []
 
     @property
@@ -89,7 +93,7 @@ class Fold:
     def find_judges(self) -> None:
         """Summarise the held-out genes, which must come before any scoring."""
         for method in _JUDGES:
-            values = apply_method(self._hidden, method, None, None, self._seed, {}).transformed()
+            values = apply_method(self._hidden, method, rng=self._seed).transformed()
             scores = np.zeros((len(self.cells), 1), np.float32)
             if values.moments.variance.any():
                 n_comps = min(_JUDGED_DIMS, max_components(values.shape))
@@ -118,7 +122,8 @@ class Fold:
         """
         own = labels[self.cells]
         members = membership(own, labels.max() + 1)
-        sizes, sums = members.sum(axis=0), [members.T @ points for points in self._judges]
+        sizes = members.sum(axis=0)
+        sums = [members.T @ points for points in self._judges]
         totals = np.array([np.square(points).sum() or 1 for points in self._judges])
         explained = self.explained_by(own).clip(1e-12)
 
@@ -207,7 +212,7 @@ def _packed(study: Dataset, part: Counts, cells: np.ndarray) -> Dataset:
 
 
 def _less_group_means(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    sums = sparse.csc_array((np.ones(len(groups)), groups, np.arange(len(groups) + 1))) @ points
+    sums = membership(groups, groups.max() + 1).T @ points
     return points - (sums / np.bincount(groups).clip(1)[:, None])[groups]
 
 

@@ -72,9 +72,9 @@ def _has_structure(labels: np.ndarray, folds: Sequence[Fold], links: Sequence[Li
     def support(one: np.ndarray, other: np.ndarray) -> float:
         if min(side[labels[folds[0].cells]].sum() for side in (one, other)) < _FEWEST_JUDGED:
             return np.inf
-        both, each = one | other, zip(folds, links, strict=True)
-        return (
-            pooled([fold.evidence(its, both[labels[fold.cells]]) for fold, its in each]) / _DISTINCT
-        )
+        both = one | other
+        pairs = zip(folds, links, strict=True)
+        evidence = pooled([fold.evidence(its, both[labels[fold.cells]]) for fold, its in pairs])
+        return evidence / _DISTINCT
 
     return support

@@ -46,7 +46,7 @@ def thinned_points(adata: AnnData, applied: Applied, seed: int) -> np.ndarray:
     options = {name: value for name, value in applied.fit.options.items() if name != "size_factors"}
     with collecting_warnings():
         again = apply_method(
-            Dataset(annotations, fewer.counts), applied.fit.method, None, None, seed, options
+            Dataset(annotations, fewer.counts), applied.fit.method, rng=seed, options=options
         )
     return again.embedded().scores
 

@@ -112,7 +112,7 @@ def place(
     """Fit a method and embed by it, with a PCA that need not settle."""
     entry = get_method(method)
     options = {**options, **entry.options_for_dims(n_comps)}
-    applied = apply_method(adata, method, None, None, seed, options)
+    applied = apply_method(adata, method, rng=seed, options=options)
     if entry.gives != "values":
         return Placed(applied, applied.embedded().scores if entry.gives == "embedding" else None)
     values = applied.transformed()
@@ -159,7 +159,8 @@ def decide(trials: list[Trial]) -> Verdict:
     agreement = np.array([trial.agreement for trial in trials])
     best = np.abs(agreement.sum(axis=2)).max(axis=0)
     shares = (agreement / np.where(best > 0, best, 1)[:, None]).mean(axis=1)
-    scores, methods = shares.sum(axis=1), np.array([trial.method for trial in trials])
+    scores = shares.sum(axis=1)
+    methods = np.array([trial.method for trial in trials])
 
     def errors_from(reference: int) -> np.ndarray:
         # A link counts towards both its ends, so cells carry half as much independent evidence.
@@ -173,14 +174,16 @@ def decide(trials: list[Trial]) -> Verdict:
 
     entries = {str(method): entry_of(method) for method in dict.fromkeys(methods)}
     chosen = baseline = entries.get(DEFAULT_METHOD, entries[methods[0]])
-    errors, lead = errors_from(baseline), scores - scores[baseline]
-    margin, depth = np.maximum(2 * errors, _CLEAR_LEAD), trials[baseline].depth_following
+    errors = errors_from(baseline)
+    lead = scores - scores[baseline]
+    margin = np.maximum(2 * errors, _CLEAR_LEAD)
     if better := [entry for entry in entries.values() if lead[entry] > margin[entry]]:
         chosen = max(better, key=scores.__getitem__)
     else:
         # Only the baseline's nearest kin is trusted on a tie: the others differ in more than depth.
         following = np.array([trial.depth_following for trial in trials])
-        cleaner = (methods == _KIN) & (lead > -margin) & (following < depth - _CLEARLY_LESS_DEPTH)
+        follows_less = following < following[baseline] - _CLEARLY_LESS_DEPTH
+        cleaner = (methods == _KIN) & (lead > -margin) & follows_less
         # Dimensions of noise make neighbours follow everything less, depth included.
         dims = np.array([trial.dims for trial in trials])
         cleaner &= dims <= max(dims[baseline], dims[entries.get(_KIN, baseline)])

@@ -118,7 +118,8 @@ def demo(
 
 def _run(find: Callable[[], "Located"], given: dict[str, Any], output: Path) -> None:
     """`given` has the command's parameters, which are named as the fields of `Settings` are."""
-    start, manner = time.perf_counter(), {name: given[name] for name in ("quiet", "as_json")}
+    start = time.perf_counter()
+    manner = {name: given[name] for name in ("quiet", "as_json")}
     with working(**manner):
         from countwise.api import keys
         from countwise.cli.summary import print_summary
@@ -127,15 +128,18 @@ def _run(find: Callable[[], "Located"], given: dict[str, Any], output: Path) -> 
         from countwise.pipeline.analysis import analyse
         from countwise.pipeline.settings import Settings
 
-        source, names = find(), [field.name for field in fields(Settings)]
+        source = find()
         parsed: dict[str, Any] = given | {
             "layer": source.layer,
             "options": shared.method_options(given),
             "n_comps": shared.value_of(given.get("n_comps", "auto")),
             "mito_genes": shared.comma_separated(given.get("mito_genes")),
         }
-        settings = Settings(**{name: parsed[name] for name in names if name in parsed})
+        settings = Settings(
+            **{f.name: parsed[f.name] for f in fields(Settings) if f.name in parsed}
+        )
         files = outputs.Files(given.get("zarr", False), given.get("report", True))
+        # The report is named even if none is written, so that an earlier one does not stay.
         staging = staged(
             output, [*files, outputs.REPORT], overwrite=given["overwrite"], inputs=source.files
         )

@@ -11,6 +11,7 @@ from countwise.api import keys
 from countwise.cli.terminal import say
 from countwise.errors import plural
 from countwise.outputs import run as outputs
+from countwise.pipeline.record import reasons
 
 
 def print_summary(
@@ -38,7 +39,7 @@ def print_summary(
 def _print_for_people(result: AnnData, folder: Path, files: outputs.Files, seconds: float) -> None:
     record = result.uns[keys.RUN]
     choices = record["choices"]
-    why = " ".join(choices[name] for name in ("why", "why_clusters") if name in choices)
+    why = reasons(choices)
     print(f"\nRead      {_read(record['input'])}")
     print(f"Kept      {_kept(result)}")
     print(f"Method    {_method(choices)}")
@@ -64,8 +65,8 @@ def _read(source: dict[str, Any]) -> str:
 def _kept(result: AnnData) -> str:
     quality = result.uns[keys.QC]
     kept = plural(result.n_obs, "cell")
-    if len(reasons := quality["set_aside"][keys.QC_REASON].value_counts()):
-        kept += "; set aside " + ", ".join(f"{n:,} ({why})" for why, n in reasons.items())
+    if len(lost := quality["set_aside"][keys.QC_REASON].value_counts()):
+        kept += "; set aside " + ", ".join(f"{n:,} ({why})" for why, n in lost.items())
     if keys.DOUBLET in result.obs and (n_doublets := int(result.obs[keys.DOUBLET].sum())):
         kept += f"; {plural(n_doublets, 'likely doublet')} kept"
     if not quality["n_mito_genes"]:

@@ -67,12 +67,14 @@ class Writer(ExitStack):
         """Start on the counts and the layer for plots, or raise what would stop the saving."""
         require_disk(_BYTES_PER_ENTRY * cells.counts.n_entries, self._folder)
         check_annotations(cells)
-        logs, given = apply_method(cells, keys.PLOT_LAYER, None, None, 0, {}), cells.fractional
+        logs = apply_method(cells, keys.PLOT_LAYER)
+        given = cells.fractional
         job = partial(
             write_matrices,
             self._folder / self._files.result,
             {keys.PLOT_LAYER: transformed_layer(logs, cells.n_vars)},
             Streamed.of_counts(cells.counts) if given is None else Streamed.of_matrix(given),
+            # The layer lacks features that are not genes, and fractions may be stored untidily.
             one_pattern=given is None and len(logs.columns) == cells.n_vars,
         )
         self.enter_context(meanwhile(job))

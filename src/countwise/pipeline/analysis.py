@@ -180,8 +180,8 @@ def find_markers(adata: AnnData, seed: int, record: Record) -> None:
 
 def _take_in(adata: Dataset, place: str | None, settings: Settings, record: Record) -> Dataset:
     adata = intake.with_counts_in_x(adata, place, record.notes)
-    source = counts_of(adata, allow_empty=True, allow_fractions=True)
-    counts, origin = source.counts, dict(adata.uns.pop(INPUT_KEY, {}))
+    counts = counts_of(adata, allow_empty=True, allow_fractions=True).counts
+    origin = dict(adata.uns.pop(INPUT_KEY, {}))
     record.notes += list(origin.pop("notes", []))
     named = settings.sample or origin.pop("sample", None)
     record.input = origin | {

@@ -71,9 +71,9 @@ def choose(adata: AnnData, settings: Settings, record: Record) -> Choice:
         allowed = min(dims, max(trial.dims for trial in verdict.trials))
         verdict = decide([trial for trial in verdict.trials if trial.dims == allowed])
     name = verdict.choice.method if settings.method == AUTO else method.name
-    choice = Choice(
-        name, dims_for_all(verdict.choice.dims, adata.n_obs) if open_dims else dims, folds, verdict
-    )
+    if open_dims:
+        dims = dims_for_all(verdict.choice.dims, adata.n_obs)
+    choice = Choice(name, dims, folds, verdict)
     if settings.method == AUTO or open_dims:
         record.choices["why"] = _reasons(choice, verdict, settings, open_dims)
         record.choices["scores"] = _scores(verdict)
@@ -99,7 +99,8 @@ def _verdict(
 
 
 def _reasons(choice: Choice, verdict: Verdict, settings: Settings, open_dims: bool) -> str:
-    reasons, best = [verdict.reason()] if settings.method == AUTO else [], verdict.choice
+    reasons = [verdict.reason()] if settings.method == AUTO else []
+    best = verdict.choice
     if open_dims:
         tried = f"Of {DIMS[0]} to {DIMS[-1]} dimensions, {best.dims} did best"
         tried += "" if best.method == choice.method else f" with {best.method}"

@@ -68,6 +68,11 @@ def timed(seconds: dict[str, float], step: str, activity: str) -> Iterator[None]
     seconds[step] = round(time.perf_counter() - start, 3)
 
 
+def reasons(choices: Mapping[str, Any]) -> str:
+    """Why the method, dimensions and clusters were chosen; empty if the counts chose nothing."""
+    return " ".join(choices[name] for name in ("why", "why_clusters") if name in choices)
+
+
 def checksum(counts: Counts) -> str:
     """A digest of the counts that is the same whichever format or types held them."""
     return hashlib.sha256(cell_keys(counts, 0).astype("<u8").tobytes()).hexdigest()

@@ -17,7 +17,7 @@ from countwise.methods.model import Embedder
 from countwise.methods.registry import get_method
 from countwise.pipeline.choice import Choice, choose, method_options
 from countwise.pipeline.clustering import cluster_graph, spectral_stability
-from countwise.pipeline.record import Record, timed
+from countwise.pipeline.record import Record, reasons, timed
 from countwise.pipeline.settings import Settings
 
 _EIGENVALUES_TO_CHOOSE_FROM = 30
@@ -32,7 +32,8 @@ def find_structure(adata: AnnData, settings: Settings, record: Record) -> None:
     if settings.umap:
         with timed(record.seconds, "umap", "Laying out the UMAP"):
             umap(adata, rng=settings.seed)
-    graph, n_genes = adata.uns[keys.NEIGHBORS]["params"], int(adata.var[keys.SELECTED_GENES].sum())
+    graph = adata.uns[keys.NEIGHBORS]["params"]
+    n_genes = int(adata.var[keys.SELECTED_GENES].sum())
     if n_genes < (asked := record.choices["method_options"].get("n_genes", 0)):
         record.notes.append(f"There are only {plural(n_genes, 'gene')} to select, not {asked:,}.")
     record.choices |= {
@@ -44,7 +45,7 @@ def find_structure(adata: AnnData, settings: Settings, record: Record) -> None:
         "exact_neighbors": graph["exact"],
         "n_clusters": len(adata.obs[keys.CLUSTER].cat.categories),
     }
-    if "why" in record.choices or "why_clusters" in record.choices:
+    if reasons(record.choices):
         named = [name for name in ("method", "dims", "resolution") if name in record.choices]
         record.choices["pin"] = " ".join(f"--{name} {record.choices[name]}" for name in named)
 
@@ -110,11 +111,11 @@ def _embed(
         applied = embed_in_place(
             adata, method, n_comps, settings.seed, method_options(method, settings, record)
         )
-    key, model = adata.uns[keys.LATEST_EMBEDDING], get_method(method).model
-    facts = record_of(adata, key)
+    key = adata.uns[keys.LATEST_EMBEDDING]
+    facts, model = record_of(adata, key), applied.model
     record.choices |= {
         "method_options": applied.fit.set_options,
-        "embedding": model.coordinates if issubclass(model, Embedder) else "principal components",
+        "embedding": model.coordinates if isinstance(model, Embedder) else "principal components",
         "dims": adata.obsm[key].shape[1],
     }
     if "converged" in facts:

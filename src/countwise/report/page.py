@@ -8,6 +8,7 @@ from anndata import AnnData
 from countwise.api import keys
 from countwise.errors import InputError
 from countwise.io.atomic import staged_file
+from countwise.pipeline.record import reasons
 from countwise.report.clusters import describe_clusters, shown_markers
 from countwise.report.environment import template
 from countwise.report.explorer import explorer_data
@@ -62,7 +63,7 @@ def render_report(adata: AnnData) -> str:
         warnings=list(record["warnings"]),
         notes=list(record["notes"]),
         overview=describe_input(adata),
-        why=" ".join(record["choices"].get(name, "") for name in ("why", "why_clusters")).strip(),
+        why=reasons(record["choices"]),
         pin=record["choices"].get("pin"),
         sample=sample,
         samples=describe_samples(adata, sample),

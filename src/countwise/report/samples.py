@@ -13,10 +13,8 @@ def describe_samples(adata: AnnData, sample: str | None) -> list[dict[str, Any]]
     """A row of the table for each sample that was read. What is unknown is None."""
     if sample is None:
         return []
-    record, by_sample = (
-        adata.uns[keys.QC],
-        adata.obs.groupby(adata.obs[sample].astype(str).to_numpy()),
-    )
+    record = adata.uns[keys.QC]
+    by_sample = adata.obs.groupby(adata.obs[sample].astype(str).to_numpy())
     lost = record["set_aside"][sample].dropna().astype(str).value_counts()
     mixing = sample_mixing(adata, sample)
     table = mixing.reindex(mixing.index.union(lost.index, sort=False)).to_frame("mixing")
