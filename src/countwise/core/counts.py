@@ -2,6 +2,10 @@
 
 Algorithms see nothing else of the data. They map a function over the blocks, or sum one, and so
 need not know where the blocks lie or what runs them.
+
+A *block* is some consecutive cells, with bounds that follow from the number of cells. A *run* is
+the consecutive blocks that one task reads and adds up. A *piece* is a block of at most
+`PIECE_CELLS` cells, for passes that gain from the cache.
 """
 
 from abc import ABC, abstractmethod

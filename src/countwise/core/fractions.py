@@ -37,7 +37,8 @@ class Rounded(Counts):
 
     def __init__(self, exact: Counts, seed: int) -> None:
         self._source, self._seed = exact, seed
-        (self.n_cells, self.n_genes), self.on_disk = exact.shape, exact.on_disk
+        self.n_cells, self.n_genes = exact.shape
+        self.on_disk = exact.on_disk
 
     def read(self, cells: Cells) -> Block:
         block = self._source.read(cells)

@@ -14,7 +14,9 @@ from countwise.core.memory import fits
 from countwise.core.room import room
 
 _SMALL_COUNT = np.iinfo(np.uint8).max
-_FEW_GENES, _ROOM_PER_ENTRY = 5000, 16
+_FEW_GENES = 5000
+# A copy is a luxury, so it is made only where it would fit several times over.
+_ROOM_PER_ENTRY = 16
 
 
 class PackedCounts(Counts):
@@ -31,7 +33,8 @@ class PackedCounts(Counts):
 
         Each may be altered first. Room that is reserved and never filled costs no memory.
         """
-        (self.n_cells, self.n_genes), self.unit = counts.shape, counts.unit
+        self.n_cells, self.n_genes = counts.shape
+        self.unit = counts.unit
         self._indices = room((most_entries,), np.uint16 if self.n_genes <= 2**16 else np.uint32)
         self._data = room((most_entries,), np.uint8)
         self._starts, self._lengths = np.empty((2, self.n_cells), np.int64)

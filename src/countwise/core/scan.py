@@ -24,10 +24,12 @@ class Scan(NamedTuple):
         indptr, indices, values = _arrays(csr, rows)
         if len(values) == 0:
             return cls(1.0, 1.0, True, True)
+        # Empty rows drop out. A gene may fall from one row to the next.
         bounds = np.unique(indptr)
         falls = indices[1:] <= indices[:-1]
         falls[bounds[1:-1] - 1] = False
         in_order = not falls.any()
+        # Where genes rise, only the first and last of a row can lie outside.
         extremes = indices[np.append(bounds[:-1], bounds[1:] - 1)] if in_order else indices
         check_indices(extremes, csr.shape[1], name)
         whole = values.dtype.kind != "f" or bool((np.floor(values) == values).all())

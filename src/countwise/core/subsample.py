@@ -23,7 +23,8 @@ class SubsampledCells(Counts):
     def __init__(self, parent: Counts, targets: np.ndarray, seed: int) -> None:
         self._parent, self._targets, self._seed = parent, targets.astype(np.int64), seed
         self._positions = np.arange(parent.n_cells)
-        (self.n_cells, self.n_genes), self.on_disk = parent.shape, parent.on_disk
+        self.n_cells, self.n_genes = parent.shape
+        self.on_disk = parent.on_disk
 
     def read(self, cells: Cells) -> Block:
         block = self._parent.read(cells)

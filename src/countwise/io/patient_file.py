@@ -25,7 +25,8 @@ class PatientFile(io.FileIO):
         self._unwritten: list[tuple[int, bytes]] = []
 
     def write(self, buffer: Any) -> int:
-        start, rest = self.tell(), (whole := memoryview(buffer).cast("B"))
+        start = self.tell()
+        rest = whole = memoryview(buffer).cast("B")
         try:
             while len(rest) and self.failure is None:
                 rest = rest[super().write(rest) :]

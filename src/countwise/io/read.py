@@ -99,7 +99,8 @@ def open_counts(
     Otherwise `X` is returned apart, still in its file, if it can be read by rows.
     """
     file, found = _locate(path, genome)
-    rows, stored = None, _open_stored(file, found, genome)
+    stored = _open_stored(file, found, genome)
+    rows = None
     if stored is not None and leave_on_disk(stored):
         adata = stored.assembled(stored_array, with_x=True)
     elif stored is None or transpose or stored.matrices["X"].is_turned:

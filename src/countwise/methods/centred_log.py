@@ -48,9 +48,8 @@ class _Centred(Curve):
         self._rates, self._rate_of = np.unique(rate, return_inverse=True)
 
     def values(self, block: Block) -> np.ndarray:
-        return super().values(block).toarray() + (
-            self.basis(block).weights @ self.profile.T
-        ).astype("f4")
+        of_zeros = self.basis(block).weights @ self.profile.T
+        return super().values(block).toarray() + of_zeros.astype(np.float32)
 
     def basis(self, block: Block) -> Basis:
         return self._grid.basis(np.log(self._size_factors[block.cells]))

@@ -148,8 +148,10 @@ class Acosh(_Overdispersed):
     def transform(self, counts: Counts, cells: Cells, genes: np.ndarray) -> Curve:
         a = self.overdispersion[genes]
         a = np.where(a < _POISSON_BELOW, _AS_GOOD_AS_ZERO, a)
-        chosen, curve = counts.select(genes=genes), elementwise.acosh2p1
-        return Curve(chosen, cells.size_factors, curve, stretch=a, gene_weight=a**-0.5)
+        chosen = counts.select(genes=genes)
+        return Curve(
+            chosen, cells.size_factors, elementwise.acosh2p1, stretch=a, gene_weight=a**-0.5
+        )
 
 
 @dataclass(frozen=True)
@@ -173,5 +175,7 @@ class ShiftedLog(_Overdispersed):
 
     def transform(self, counts: Counts, cells: Cells, genes: np.ndarray) -> Curve:
         a = self.overdispersion[genes]
-        chosen, curve = counts.select(genes=genes), elementwise.log1p
-        return Curve(chosen, cells.size_factors, curve, stretch=4 * a, gene_weight=a**-0.5)
+        chosen = counts.select(genes=genes)
+        return Curve(
+            chosen, cells.size_factors, elementwise.log1p, stretch=4 * a, gene_weight=a**-0.5
+        )

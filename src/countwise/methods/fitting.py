@@ -84,7 +84,8 @@ def fit_parameters(
     counts, seen = counts.select(genes=candidates), cells.of_genes(candidates)
     if not issubclass(model_type, Embedder):
         return Parameters(rule, model_type.fit(counts, seen, **own), candidates), cells, None
-    asked, most = whole("n_comps", own["n_comps"]), model_type.max_components(counts.shape)
+    asked = whole("n_comps", own["n_comps"])
+    most = model_type.max_components(counts.shape)
     own["n_comps"] = possible_components(asked, most, counts.shape)
     model, embedding = model_type.fit(counts, seen, **own)
     return Parameters(rule, model, candidates), cells, embedding

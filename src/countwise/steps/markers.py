@@ -50,7 +50,9 @@ def _strata(
     depth: np.ndarray, groups: np.ndarray, samples: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's stratum and the depth it is cut to. A sample of one group has no stratum."""
-    strata, targets, n_strata = np.full(len(depth), -1), depth.copy(), 0
+    strata = np.full(len(depth), -1)
+    targets = depth.copy()
+    n_strata = 0
     for cells in members(samples):
         present, own = np.unique(groups[cells], return_inverse=True)
         if len(present) > 1:
@@ -88,10 +90,8 @@ def _with_effects(
     p_value: np.ndarray,
 ) -> Markers:
     totals, detected_in, detected_out = group_summaries(counts, groups)
-    fold_change, auc = (
-        log2_fold_change(totals, _expected(counts, groups, samples))[:, genes],
-        ranks.auc,
-    )
+    fold_change = log2_fold_change(totals, _expected(counts, groups, samples))[:, genes]
+    auc = ranks.auc
     return Markers(
         auc,
         ranks.z,

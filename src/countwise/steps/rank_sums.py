@@ -52,7 +52,8 @@ def rank_sums(counts: Counts, groups: np.ndarray, strata: np.ndarray) -> RankSum
 
     Cells in no stratum (-1) are left out. Many strata are taken a few at a time.
     """
-    n_groups, ranked = int(groups.max()) + 1, np.flatnonzero(strata >= 0)
+    n_groups = int(groups.max()) + 1
+    ranked = np.flatnonzero(strata >= 0)
     shape = n_groups, counts.n_genes
     total = RankSums(np.zeros(shape), np.zeros(shape), np.zeros(n_groups))
     # Scaled so that the largest stratum, like a single one, has weight 1.
