@@ -1,7 +1,7 @@
 """Each pass over the counts on one thread, beside the least time that this machine allows it.
 
-A light pass must read its counts from memory. A product must move 64 numbers through the cache for
-each count, or else multiply dense matrices. A search must multiply the points that it compares.
+A light pass must read its counts from memory. A product or a search must do its multiplications,
+which nothing does faster than BLAS does on dense matrices.
 """
 
 import argparse
@@ -31,10 +31,10 @@ def seconds(call: Callable[[], object]) -> float:
     return harness.cpu_seconds(call, 3)[0]
 
 
-def read_speed(n_bytes: int, total_bytes: int = 2**31) -> float:
-    """Bytes a second, from memory or from whichever cache holds so many."""
-    words, repeats = np.ones(n_bytes // 4, np.float32), total_bytes // n_bytes
-    return n_bytes * repeats / seconds(lambda: [words @ words for _ in range(repeats)])
+def read_speed(n_bytes: int = 2**30) -> float:
+    """Bytes a second, from memory."""
+    numbers = np.ones(n_bytes // 4, np.float32)
+    return n_bytes / seconds(lambda: numbers @ numbers)
 
 
 def blas_speed(size: int = 2048) -> float:
@@ -53,11 +53,8 @@ def main() -> None:
     matrix = cw.read(options.data).X
     counts = as_counts(matrix)
     n_counts, depths = counts.n_entries, counts.depths
-    memory, cache, blas = read_speed(2**30), read_speed(2**19), blas_speed()
-    print(
-        f"Memory gives {memory / 1e9:.0f} GB a second, the cache {cache / 1e9:.0f}, and BLAS "
-        f"{blas / 1e9:.0f} GFLOPS. There are {n_counts:,} counts.\n"
-    )
+    memory, blas = read_speed(), blas_speed()
+    print(f"{memory / 1e9:.0f} GB a second; {blas / 1e9:.0f} GFLOPS; {n_counts:,} counts.\n")
 
     def logs() -> Curve:
         return Curve(counts, depths / depths.mean(), elementwise.log1p)
@@ -66,7 +63,7 @@ def main() -> None:
     vectors = np.random.default_rng(0).standard_normal((counts.n_genes, LANES), np.float32)
     points = values.project(vectors[:, :DIMS])[:SEARCHED_CELLS]
     reading = BYTES_PER_COUNT * n_counts / memory
-    one_way = min(4 * LANES * n_counts / cache, 2 * LANES * np.prod(counts.shape) / blas)
+    one_way = 2 * LANES * n_counts / blas
     passes = {
         "check": (lambda: as_counts(matrix), reading),
         "totals": (lambda: counts._find_margins(), reading),
@@ -75,8 +72,7 @@ def main() -> None:
         "histogram": (lambda: count_histogram(counts), reading),
         "subsampling": (lambda: for_each(thinned.read, counts.bounds()), reading),
         "projection": (lambda: values.project(vectors), one_way),
-        # The way back both reads and writes.
-        "PCA pass": (lambda: values.gram_product(vectors), 3 * one_way),
+        "PCA pass": (lambda: values.gram_product(vectors), 2 * one_way),
         f"exact neighbours of {len(points):,}": (
             lambda: nearest_neighbors(points, 14, exact=True),
             2 * DIMS * len(points) ** 2 / blas,

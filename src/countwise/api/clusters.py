@@ -6,8 +6,9 @@ from anndata import AnnData
 from scipy import sparse
 
 from countwise.api import keys
-from countwise.api.labels import labels_of, membership
+from countwise.api.labels import labels_of
 from countwise.api.source import counts_of
+from countwise.core.groups import membership
 
 _DEPTH_AUC = 0.85
 _TOUCHING = 0.02

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy import sparse
 
 from countwise.api import keys
 from countwise.errors import InputError, some
@@ -70,10 +69,3 @@ def sample_column(adata: AnnData, *, analysed_by: bool = False) -> str | None:
 def numbered(codes: np.ndarray) -> pd.Categorical:
     """Clusters as scanpy holds them, with the categories "0", "1" and so on."""
     return pd.Categorical.from_codes(codes, [str(code) for code in range(codes.max() + 1)])
-
-
-def membership(codes: np.ndarray, n_groups: int) -> sparse.csr_array:
-    """Items x groups, with a 1 for each item's group. An item with the code -1 is in none."""
-    items = np.flatnonzero(codes >= 0)
-    ones = np.ones(len(items), np.int64)
-    return sparse.csr_array((ones, (items, codes[items])), (len(codes), n_groups))

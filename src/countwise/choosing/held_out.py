@@ -13,9 +13,10 @@ from scipy import sparse
 
 from countwise.api.dataset import Dataset
 from countwise.api.fits import apply_method
-from countwise.api.labels import membership, sample_codes
+from countwise.api.labels import sample_codes
 from countwise.api.source import counts_of
 from countwise.core.counts import Counts
+from countwise.core.groups import membership
 from countwise.core.jit import fast_kernel
 from countwise.core.packed import PackedCounts
 from countwise.steps.pca import max_components, pca

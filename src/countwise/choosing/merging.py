@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import sparse
 
-from countwise.api.labels import membership
 from countwise.choosing.held_out import Fold, Links, pooled
+from countwise.core.groups import membership
 from countwise.steps.labels import by_size
 
 _ADJOINING = 0.01

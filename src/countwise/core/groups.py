@@ -13,6 +13,13 @@ def members(codes: np.ndarray) -> list[np.ndarray]:
     return np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
 
 
+def membership(codes: np.ndarray, n_groups: int) -> sparse.csr_array:
+    """Items x groups, with a 1 for each item's group. An item with the code -1 is in none."""
+    items = np.flatnonzero(codes >= 0)
+    ones = np.ones(len(items), np.int64)
+    return sparse.csr_array((ones, (items, codes[items])), (len(codes), n_groups))
+
+
 def block_sums(
     block: Block, values: np.ndarray, codes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -27,9 +34,7 @@ def group_totals(counts: Counts, codes: np.ndarray, n_groups: int) -> sparse.csr
     """Groups x genes: the total counts, as `int64`."""
 
     def add(block: Block) -> tuple:
-        cells = np.arange(block.n_cells)
-        ones, shape = np.ones(block.n_cells, np.int64), (n_groups, block.n_cells)
-        return (sparse.csr_matrix((ones, (codes[block.cells], cells)), shape) @ block.to_csr(),)
+        return (sparse.csr_matrix(membership(codes[block.cells], n_groups).T) @ block.to_csr(),)
 
     return counts.sum(add, "Adding up groups")[0]
 

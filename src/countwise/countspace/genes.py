@@ -7,9 +7,9 @@ from scipy import sparse
 
 from countwise.api import keys
 from countwise.api.genes import GeneMask, wanted_genes
-from countwise.api.labels import membership
 from countwise.api.source import counts_of, validated
 from countwise.core.counts import Counts
+from countwise.core.groups import membership
 from countwise.core.options import storage_key, whole
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError

@@ -85,7 +85,10 @@ def _by_evidence(
         "and more clusters add little."
     )
     if n_merged := int(found[best].max() - labels.max()):
-        why += f" Merging undid {plural(n_merged, 'split')} that those genes do not support."
+        why += (
+            f" Merging then undid {plural(n_merged, 'split')} with too little support in those "
+            "genes; a pinned resolution would not."
+        )
     record.choices["why_clusters"] = why
     return found[best]
 

@@ -13,7 +13,7 @@ from scipy import sparse
 from countwise.api import keys
 from countwise.api.expression import log_expression
 from countwise.api.genes import find_genes
-from countwise.api.labels import membership
+from countwise.core.groups import membership
 from countwise.errors import InputError
 from countwise.pl import canvas, colors, lookup
 
