@@ -2,6 +2,7 @@ import random
 
 import igraph
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -106,3 +107,13 @@ def test_merging_unconnected_parts_warns_and_takes_the_smallest():
 def test_more_clusters_than_nodes_is_refused():
     with pytest.raises(InputError, match="5 clusters of 4 cells"):
         leiden_with_count(cliques(4), 5)
+
+
+@pytest.mark.parametrize("count", [None, 40])
+def test_a_graph_too_large_for_the_cache_keeps_its_nodes_order(count, monkeypatch):
+    for module in ("leiden", "leiden_phases"):
+        monkeypatch.setattr(f"countwise.steps.{module}.NODES_IN_CACHE", 64)
+    order = np.random.default_rng(0).permutation(240)
+    graph = cliques(*[6] * 40)[order][:, order]
+    found = leiden(graph) if count is None else leiden_with_count(graph, count)
+    np.testing.assert_array_equal(found.labels, pd.factorize(order // 6)[0])

@@ -35,7 +35,7 @@ def embed(
     """Embed the cells, without building a matrix of transformed values.
 
     A transformation is followed by PCA, which writes ``obsm["X_pca"]``, ``varm["PCs"]`` and
-    ``uns["pca"]`` as scanpy does. That takes about ten passes over the counts, and memory for a
+    ``uns["pca"]`` as scanpy does. That takes up to ten passes over the counts, and memory for a
     few hundred numbers per gene. A method with an embedding of its own writes
     ``obsm["X_<method>"]``, ``uns["<method>"]`` and any loadings to ``varm["<method>"]``. Either
     way ``var["highly_variable"]`` marks the genes used.

@@ -90,7 +90,7 @@ def _fit(
     coding = coding_of(adata, options.get("covariates"))
     if coding:
         recorded["covariates"] = list(coding)
-    parameters, cells, embedding = fit_parameters(
+    parameters, cells, embedding, moments = fit_parameters(
         method.model,
         counts,
         options,
@@ -103,4 +103,4 @@ def _fit(
     ids = list(gene_ids(adata.var)[features])
     fitted = Fit(name, recorded, seed, ids, list(batch.categories), coding, parameters)
     wanted = np.ones(len(parameters.selected), bool)
-    return Applied(fitted, counts, cells, features, wanted, embedding)
+    return Applied(fitted, counts, cells, features, wanted, embedding, moments)

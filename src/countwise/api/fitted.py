@@ -11,7 +11,7 @@ import pandas as pd
 from countwise.api import keys
 from countwise.api.covariates import Coding
 from countwise.core.counts import Counts
-from countwise.core.transformed import Transformed
+from countwise.core.transformed import Moments, Transformed
 from countwise.errors import plural
 from countwise.io.fit_file import read_fit_file, write_fit_file
 from countwise.methods.fitting import Parameters
@@ -81,7 +81,8 @@ def load_fit(path: str | os.PathLike[str]) -> Fit:
 class Applied(NamedTuple):
     """A fit with some cells. `counts` has the fit's genes, and `columns` their places in `var`.
 
-    A gene that the cells lack has the place -1. `wanted` masks the fit's selected genes.
+    A gene that the cells lack has the place -1. `wanted` masks the fit's selected genes. An
+    `embedding` or `moments` are what fitting found of these very counts.
     """
 
     fit: Fit
@@ -90,6 +91,7 @@ class Applied(NamedTuple):
     columns: np.ndarray
     wanted: np.ndarray
     embedding: Embedding | None = None
+    moments: Moments | None = None
 
     @property
     def model(self) -> Model:
@@ -106,7 +108,7 @@ class Applied(NamedTuple):
         return self.columns[self.genes]
 
     def transformed(self) -> Transformed:
-        return self.fit.parameters.transform(self.counts, self.cells, self.wanted)
+        return self.fit.parameters.transform(self.counts, self.cells, self.wanted, self.moments)
 
     def selection(self) -> tuple[Counts, Cells]:
         """The cells as a model that was fitted to the selected genes sees them."""

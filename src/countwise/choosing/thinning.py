@@ -29,9 +29,8 @@ def thinned(adata: AnnData, applied: Applied, seed: int) -> Applied:
     size_factors = applied.cells.size_factors * targets.clip(1) / totals.clip(1)
     cells = replace(applied.cells, size_factors=size_factors)
     # Apart from the seed with which markers subsample.
-    return applied._replace(
-        counts=SubsampledCells(counts, targets, seed ^ 1), cells=cells, embedding=None
-    )
+    fewer = SubsampledCells(counts, targets, seed ^ 1)
+    return Applied(applied.fit, fewer, cells, applied.columns, applied.wanted)
 
 
 def thinned_points(adata: AnnData, applied: Applied, seed: int) -> np.ndarray:

@@ -112,7 +112,7 @@ AnnDataFile = Annotated[
     Path, Option("--output", "-o", metavar="OUT.h5ad|OUT.zarr", help="The file to write.")
 ]
 Seed = Annotated[int, Option(help="The same seed gives the same result, on any number of threads.")]
-Threads = Annotated[int | None, Option(help="How many threads to use.", show_default="all CPUs")]
+Threads = Annotated[int | None, Option(help="Threads to compute on.", show_default="all CPUs")]
 Memory = Annotated[
     str | None,
     Option(

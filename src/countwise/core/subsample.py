@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from countwise.core.bits import bits_set
 from countwise.core.block import Block
 from countwise.core.counts import Cells, Counts
+from countwise.core.instructions import bits_set
 from countwise.core.jit import inline, kernel
 from countwise.core.random import random_below, random_bits, random_uniform
 

@@ -37,6 +37,9 @@ class Moments(NamedTuple):
         spread[spread <= _CONSTANT**2 * magnitude] = 0
         return cls(mean, spread / max(n_cells - 1, 1))
 
+    def of_genes(self, genes: np.ndarray) -> "Moments":
+        return Moments(self.mean[genes], self.variance[genes])
+
 
 class Transformed(ABC):
     """What PCA, gene selection and the writers need of transformed values."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,13 +33,29 @@ class Parameters:
         """The genes that the model was fitted to."""
         return slice(None) if isinstance(self.model, Transformation) else self.selected
 
-    def transform(self, counts: Counts, cells: Cells, wanted: np.ndarray) -> Transformed:
-        """The values of the selected genes that the mask `wanted`, over those genes, keeps."""
+    def transform(
+        self, counts: Counts, cells: Cells, wanted: np.ndarray, known: Moments | None
+    ) -> Transformed:
+        """The values of the selected genes that the mask `wanted`, over those genes, keeps.
+
+        The selected genes' moments in these cells, if they are `known`, save a pass.
+        """
         assert isinstance(self.model, Transformation)
         matrix = self.model.transform(counts, cells, self.selected[wanted])
+        if known is not None:
+            matrix.moments = known.of_genes(wanted)
         if self.mean is None or self.factor is None:
             return matrix
         return Standardised(matrix, self.mean[wanted], self.factor[wanted])
+
+
+class Fitted(NamedTuple):
+    """Parameters, and what fitting them found of the cells themselves."""
+
+    parameters: Parameters
+    cells: Cells
+    embedding: Embedding | None = None
+    moments: Moments | None = None
 
 
 def fit_parameters(
@@ -52,7 +68,7 @@ def fit_parameters(
     samples: np.ndarray,
     candidates: np.ndarray,
     seed: int,
-) -> tuple[Parameters, Cells, Embedding | None]:
+) -> Fitted:
     """Fit a model, and select among the genes at positions `candidates`.
 
     A transformation is fitted to all genes, and those whose values vary most are selected without
@@ -69,11 +85,12 @@ def fit_parameters(
     if issubclass(model_type, Transformation):
         model = model_type.fit(counts, cells, **own)
         if not zscore and not selects:
-            return Parameters(rule, model, candidates), cells, None
+            return Fitted(Parameters(rule, model, candidates), cells)
         matrix = model.transform(counts, cells, candidates)
         chosen = _most_variable(matrix, samples, n_genes) if selects else np.arange(len(candidates))
-        scaling = _zscores(matrix.moments, chosen) if zscore else ()
-        return Parameters(rule, model, candidates[chosen], *scaling), cells, None
+        moments = matrix.moments.of_genes(chosen)
+        scaling = _zscores(moments) if zscore else ()
+        return Fitted(Parameters(rule, model, candidates[chosen], *scaling), cells, moments=moments)
 
     if selects:
         depth = counts.margins.cell_totals.clip(1)
@@ -83,12 +100,12 @@ def fit_parameters(
         candidates = candidates[_most_variable(logs, samples, n_genes)]
     counts, seen = counts.select(genes=candidates), cells.of_genes(candidates)
     if not issubclass(model_type, Embedder):
-        return Parameters(rule, model_type.fit(counts, seen, **own), candidates), cells, None
+        return Fitted(Parameters(rule, model_type.fit(counts, seen, **own), candidates), cells)
     asked = whole("n_comps", own["n_comps"])
     most = model_type.max_components(counts.shape)
     own["n_comps"] = possible_components(asked, most, counts.shape)
     model, embedding = model_type.fit(counts, seen, **own)
-    return Parameters(rule, model, candidates), cells, embedding
+    return Fitted(Parameters(rule, model, candidates), cells, embedding)
 
 
 def possible_components(asked: int, most: int, shape: tuple[int, int]) -> int:
@@ -106,7 +123,7 @@ def _most_variable(matrix: Transformed, samples: np.ndarray, n_genes: int | None
     return np.sort(np.argsort(-variance, kind="stable")[:n_genes])
 
 
-def _zscores(moments: Moments, genes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _zscores(moments: Moments) -> tuple[np.ndarray, np.ndarray]:
     """A gene that does not vary gets 0."""
-    spread = np.sqrt(moments.variance[genes])
-    return moments.mean[genes], np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+    spread = np.sqrt(moments.variance)
+    return moments.mean, np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)

@@ -17,13 +17,12 @@ from countwise.choosing.clusters import (
 from countwise.choosing.merging import merge_alike
 from countwise.choosing.thinning import thinned_graph, thinned_points
 from countwise.choosing.trials import Verdict
-from countwise.core.parallel import ordered_map
 from countwise.errors import plural
 from countwise.pipeline.choice import Choice
 from countwise.pipeline.record import Record, timed
 from countwise.pipeline.settings import Settings
 from countwise.steps.labels import by_size
-from countwise.steps.leiden import leiden
+from countwise.steps.leiden import leiden, leiden_at
 from countwise.steps.spectral import k_means
 
 RESOLUTION_COLUMNS = [f"{keys.CLUSTER}_{resolution:g}" for resolution in RESOLUTIONS]
@@ -67,9 +66,7 @@ def _by_evidence(
 ) -> np.ndarray:
     """Returns the chosen resolution's labels, before any were merged."""
     graph = adata.obsp[keys.CONNECTIVITIES]
-    found = list(
-        ordered_map(lambda at: leiden(graph, resolution=at, seed=seed).labels, RESOLUTIONS)
-    )
+    found = [clustering.labels for clustering in leiden_at(graph, RESOLUTIONS, seed=seed)]
     table = pd.DataFrame({"resolution": RESOLUTIONS}, pd.Index(RESOLUTION_COLUMNS, dtype=object))
     table["n_clusters"] = [labels.max() + 1 for labels in found]
     table["explained"] = explained(found, choice.folds)

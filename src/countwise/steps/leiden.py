@@ -5,15 +5,24 @@ times the share expected from the nodes' strengths alone. Graphs are symmetric C
 positive weights, at least one edge and no loops.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
+from countwise.core.parallel import ordered_map
 from countwise.core.progress import announce
 from countwise.errors import InputError, plural, warn
 from countwise.steps.labels import by_size
-from countwise.steps.leiden_phases import Network, move_nodes, refine, renumber, unsigned
+from countwise.steps.leiden_phases import (
+    NODES_IN_CACHE,
+    Network,
+    move_nodes,
+    refine,
+    renumber,
+    unsigned,
+)
 
 ITERATIONS = 2
 _MAX_IDLE_ROUNDS = 20
@@ -47,6 +56,10 @@ class Clustering:
         """The number of clusters."""
         return int(self.labels.max()) + 1
 
+    def of_nodes(self, places: np.ndarray) -> "Clustering":
+        """The same clusters, for the nodes in another order."""
+        return replace(self, labels=by_size(self.labels[places]).astype(np.int32))
+
 
 def leiden(graph: sparse.csr_matrix, *, resolution: float = 1.0, seed: int = 0) -> Clustering:
     """Cluster a graph by two iterations of the Leiden algorithm. Every cluster is connected.
@@ -58,7 +71,16 @@ def leiden(graph: sparse.csr_matrix, *, resolution: float = 1.0, seed: int = 0) 
     >>> found.labels.tolist(), found.modularity
     ([0, 0, 0, 1, 1, 1], 0.5)
     """
-    return _cluster(Network.of(graph), resolution, seed)
+    return leiden_at(graph, [resolution], seed=seed)[0]
+
+
+def leiden_at(
+    graph: sparse.csr_matrix, resolutions: Sequence[float], *, seed: int = 0
+) -> list[Clustering]:
+    """Like `leiden`, at several resolutions side by side."""
+    network, places = _local_network(graph)
+    found = ordered_map(lambda resolution: _cluster(network, resolution, seed), resolutions)
+    return [clustering.of_nodes(places) for clustering in found]
 
 
 def leiden_with_count(graph: sparse.csr_matrix, count: int, *, seed: int = 0) -> Clustering:
@@ -68,7 +90,7 @@ def leiden_with_count(graph: sparse.csr_matrix, count: int, *, seed: int = 0) ->
     pairs of clusters whose union is best for modularity are merged. A warning says so if that
     joins clusters with no edge between them.
     """
-    network = Network.of(graph)
+    network, places = _local_network(graph)
     if not 1 <= count <= network.size:
         raise InputError(f"Cannot make {count:,} clusters of {plural(network.size, 'cell')}.")
     finer: Clustering | None = None
@@ -76,7 +98,7 @@ def leiden_with_count(graph: sparse.csr_matrix, count: int, *, seed: int = 0) ->
     while high > max(low * _SEARCH_PRECISION, _MIN_RESOLUTION) and low < _MAX_RESOLUTION:
         found = _cluster(network, resolution, seed)
         if found.count == count:
-            return found
+            return found.of_nodes(places)
         if found.count < count:
             low = resolution
         else:
@@ -86,7 +108,20 @@ def leiden_with_count(graph: sparse.csr_matrix, count: int, *, seed: int = 0) ->
         resolution = _between(low, high)
     if finer is None:
         raise InputError(f"No resolution splits this graph into {count:,} clusters; ask for fewer.")
-    return _merge_down(network, finer, count)
+    return _merge_down(network, finer, count).of_nodes(places)
+
+
+def _local_network(graph: sparse.csr_matrix) -> tuple[Network, np.ndarray]:
+    """A large graph is renumbered so that neighbours lie near in memory. Also each node's place."""
+    if graph.shape[0] <= NODES_IN_CACHE:
+        return Network.of(graph), np.arange(graph.shape[0])
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    order = reverse_cuthill_mckee(graph, symmetric_mode=True)
+    places = np.argsort(order).astype(np.int32)
+    rows = graph[order]
+    local = sparse.csr_matrix((rows.data, places[rows.indices], rows.indptr), graph.shape)
+    return Network.of(local), places
 
 
 def _cluster(network: Network, resolution: float, seed: int) -> Clustering:

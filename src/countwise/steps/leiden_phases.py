@@ -9,13 +9,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from countwise.core.instructions import prefetch
 from countwise.core.jit import inline, kernel
+from countwise.core.parallel import pieces
 from countwise.core.random import random_uniform
 
 # The paper's theta, in units of the heaviest edge: merges this close to the best are drawn too.
 _RANDOMNESS = 0.01
 # A move must gain this share of the node's strength, or rounding could move it to and fro forever.
 _MIN_GAIN = 1e-10
+_LOOK_AHEAD = 4
+NODES_IN_CACHE = 2**15
 
 
 class Network(NamedTuple):
@@ -68,7 +72,7 @@ def move_nodes(
     sizes = np.bincount(labels, minlength=network.size)
     totals = np.bincount(labels, network.strengths, minlength=network.size)
     vacant = unsigned(np.argsort(sizes > 0, kind="stable"))
-    queue = unsigned(rng.permutation(network.size))
+    queue = _visiting_order(network.size, rng)
     queued = np.ones(network.size, np.bool_)
     links = _Links.among(network.size)
     _drain_queue(network, penalty, labels, sizes, totals, vacant, queue, queued, links)
@@ -89,11 +93,18 @@ def refine(
         network.strengths.copy(),
         np.zeros(network.size),
         np.ones(network.size, np.bool_),
-        unsigned(rng.permutation(network.size)),
+        _visiting_order(network.size, rng),
         int(rng.integers(2**63)),
         _Links.among(network.size),
     )
     return renumber(groups)
+
+
+def _visiting_order(size: int, rng: np.random.Generator) -> np.ndarray:
+    """Random, but a stretch of nodes at a time."""
+    stretches = pieces(size, NODES_IN_CACHE)
+    shuffled = (stretches[number] for number in rng.permutation(len(stretches)))
+    return unsigned(np.concatenate([s.start + rng.permutation(s.stop - s.start) for s in shuffled]))
 
 
 @kernel
@@ -117,6 +128,7 @@ def _drain_queue(
     front, waiting = 0, size
     while waiting:
         node = queue[front]
+        _look_ahead(starts, targets, weights, labels, queue, front)
         front = front + 1 if front + 1 < size else 0
         waiting -= 1
         queued[node] = False
@@ -176,7 +188,8 @@ def _merge_singletons(
             outward[node] += weights[edge] * (labels[targets[edge]] == labels[node])
 
     draws = 0
-    for node in order:
+    for place, node in enumerate(order):
+        _look_ahead(starts, targets, weights, groups, order, place)
         strength, cluster_total = strengths[node], cluster_totals[labels[node]]
         if not alone[node] or outward[node] < penalty * strength * (cluster_total - strength):
             continue
@@ -219,6 +232,7 @@ def _sum_edges(
         count = 0
         while member < len(members) and groups[members[member]] == group:
             node = members[member]
+            _look_ahead(starts, targets, weights, groups, members, member)
             count = _add_links(starts, targets, weights, node, groups, link_weights, linked, count)
             member += 1
         for link in range(count):
@@ -249,6 +263,25 @@ def _add_links(
         count += link_weights[group] == 0
         link_weights[group] += weights[edge]
     return count
+
+
+@inline
+def _look_ahead(
+    starts: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    groups: np.ndarray,
+    order: np.ndarray,
+    place: int,
+) -> None:
+    """Nodes come in random order, so in a large graph each would otherwise wait for memory."""
+    if place + 2 * _LOOK_AHEAD < len(order):
+        later, sooner = order[place + 2 * _LOOK_AHEAD], order[place + _LOOK_AHEAD]
+        prefetch(starts, later)
+        prefetch(groups, later)
+        for edge in range(starts[sooner], starts[sooner] + np.uint64(24), np.uint64(8)):
+            prefetch(targets, edge)
+            prefetch(weights, edge)
 
 
 @inline

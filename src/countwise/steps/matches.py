@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from countwise.core.bits import lowest_bit
+from countwise.core.instructions import lowest_bit
 from countwise.core.jit import fast_kernel, inline
 from countwise.core.parallel import pieces
 
