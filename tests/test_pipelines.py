@@ -208,13 +208,16 @@ def test_a_signal_leaves_nothing_half_written(data, tmp_path, name):
     script = """if True:
         import signal, time, countwise.cli, countwise.outputs.run as run
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        run.write_h5ad = lambda *arguments: time.sleep(600)
+        def stalled(result, path):
+            path.with_name("stalled").touch()
+            time.sleep(600)
+        run.add_annotations = stalled
         countwise.cli.main()
     """
     child = subprocess.Popen(
         [sys.executable, "-c", script, "run", data, "-o", tmp_path, "--overwrite", "-q", *BRIEF]
     )
-    while child.poll() is None and not list(tmp_path.glob(".countwise-*/output/markers.csv")):
+    while child.poll() is None and not list(tmp_path.glob(".countwise-*/output/stalled")):
         time.sleep(0.05)
     child.send_signal(number := getattr(signal, name))
     assert child.wait() in (128 + number, -number)
