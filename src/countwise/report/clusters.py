@@ -11,6 +11,7 @@ from countwise.api.clusters import cluster_summary
 from countwise.pl import colors, lookup
 
 _MANY_CLUSTERS = 24
+_LONG_NAME = 12
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,11 @@ def shown_markers(adata: AnnData) -> pd.DataFrame:
         return pd.DataFrame(columns=["group", "gene", "symbol"])
     many = adata.obs[keys.CLUSTER].nunique() > _MANY_CLUSTERS
     return lookup.top_markers(adata, n_genes=5 if many else 10)
+
+
+def has_long_names(markers: pd.DataFrame) -> bool:
+    """Whether most are too long for a narrow table, as Ensembl IDs are."""
+    return sum(len(name) > _LONG_NAME for name in markers["symbol"]) > len(markers) / 2
 
 
 def describe_clusters(adata: AnnData, markers: pd.DataFrame, sample: str | None) -> list[Cluster]:

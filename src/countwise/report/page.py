@@ -9,7 +9,7 @@ from countwise.api import keys
 from countwise.errors import InputError
 from countwise.io.atomic import staged_file
 from countwise.pipeline.record import reasons
-from countwise.report.clusters import describe_clusters, shown_markers
+from countwise.report.clusters import describe_clusters, has_long_names, shown_markers
 from countwise.report.environment import template
 from countwise.report.explorer import explorer_data
 from countwise.report.figures import draw_figures
@@ -70,6 +70,7 @@ def render_report(adata: AnnData) -> str:
         by_sample=record["choices"].get("by_sample"),
         integrated=record["choices"].get("integrated"),
         clusters=describe_clusters(adata, markers, sample),
+        long_names=has_long_names(markers),
         explorer=explorer_data(adata, markers, sample),
         figures=draw_figures(adata, markers, sample),
         methods=describe_methods(adata),
