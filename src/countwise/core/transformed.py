@@ -18,6 +18,11 @@ _ENTRIES_PER_DENSE_BLOCK = 2**20
 _CONSTANT = 1e-6
 
 
+def dense_rows(n_genes: int) -> int:
+    """How many cells to take at a time where blocks are dense."""
+    return max(1, _ENTRIES_PER_DENSE_BLOCK // max(n_genes, 1))
+
+
 class Moments(NamedTuple):
     """Each gene's mean and variance (over `n - 1`). A constant gene has a variance of exactly 0."""
 
@@ -55,8 +60,7 @@ class Transformed(ABC):
 
     @property
     def dense_rows(self) -> int:
-        """How many cells to take at a time where blocks are dense."""
-        return max(1, _ENTRIES_PER_DENSE_BLOCK // max(self.counts.n_genes, 1))
+        return dense_rows(self.counts.n_genes)
 
     @abstractmethod
     def values(self, block: Block) -> np.ndarray | sparse.csr_matrix:

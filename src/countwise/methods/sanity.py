@@ -13,6 +13,7 @@ from countwise.core.memory import fits, require_memory
 from countwise.core.options import one_of, whole, within
 from countwise.core.room import room
 from countwise.core.sparse_low_rank import Basis, SparsePlusLowRank
+from countwise.core.transformed import dense_rows
 from countwise.errors import InputError
 from countwise.methods.model import Cells, Metric, Transformation
 from countwise.methods.sanity_search import all_distances, nearest_cells
@@ -27,7 +28,6 @@ from countwise.steps.neighbors import Neighbors
 _V_MIN, _V_MAX, _N_BINS = 0.01, 20.0, 160
 _V_LIMITS = 1e-6, 100.0
 _FITTING_CELLS = 20_000
-_DENSE_ENTRIES = 2**20
 # Four for a count's value, four more while the blocks are joined, and as much again to spare.
 _BYTES_TO_KEEP = 16
 _ESTIMATING = "Estimating expression"
@@ -133,7 +133,7 @@ class SanityDistance(Metric):
             delta, error = (table.dense(block, table.excess(block)) for table in tables)
             value[block.cells], noise[block.cells] = unshrunk(delta, error, posterior.variance)
 
-        list(counts.map(fill, _ESTIMATING, max_cells=max(1, _DENSE_ENTRIES // len(genes))))
+        list(counts.map(fill, _ESTIMATING, max_cells=dense_rows(len(genes))))
         return Profiles.of(value, noise, posterior.variance)
 
 
