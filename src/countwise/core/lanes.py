@@ -16,7 +16,7 @@ LANES = 64
 
 _CACHE_LINE = 64
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_PANEL = types.Array(types.float32, 2, "C")
+_FLAT, _PANEL = (types.Array(types.float32, n_axes, "C") for n_axes in (1, 2))
 
 
 def new_panel(n_rows: int) -> np.ndarray:
@@ -51,6 +51,23 @@ def _row_pointer(context: Any, builder: Any, panel: Any, row: Any) -> Any:
     )
 
 
+def _repeated(builder: Any, number: Any) -> Any:
+    first = builder.insert_element(_VECTOR(None), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def load_from(typing: Any, numbers: Any, start: Any) -> Any:
+    """`numbers[start : start + LANES]`, all of which must exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = context.make_array(_FLAT)(context, builder, arguments[0]).data
+        place = builder.gep(first, [arguments[1]])
+        return builder.load(builder.bitcast(place, _VECTOR.as_pointer()), align=4)
+
+    return _Lanes()(_FLAT, types.intp), generate
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def load_row(typing: Any, panel: Any, row: Any) -> Any:
     """`panel[row]`."""
@@ -77,11 +94,30 @@ def add_multiple(typing: Any, total: Any, factor: Any, lanes: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         total, factor, lanes = arguments
-        first = builder.insert_element(_VECTOR(None), factor, ir.IntType(32)(0))
-        factors = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
         multiply_add = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(_VECTOR, [_VECTOR] * 3), f"llvm.fmuladd.v{LANES}f32"
         )
-        return builder.call(multiply_add, [factors, lanes, total])
+        return builder.call(multiply_add, [_repeated(builder, factor), lanes, total])
 
     return _Lanes()(_Lanes(), types.float32, _Lanes()), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def greater(typing: Any, one: Any, other: Any) -> Any:
+    """The greater number in each lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *arguments), *arguments)
+
+    return _Lanes()(_Lanes(), _Lanes()), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def at_least(typing: Any, lanes: Any, limit: Any) -> Any:
+    """`lanes >= limit`, as the bits of a word, with the first lane lowest."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        holds = builder.fcmp_ordered(">=", arguments[0], _repeated(builder, arguments[1]))
+        return builder.bitcast(holds, ir.IntType(LANES))
+
+    return types.int64(_Lanes(), types.float32), generate

@@ -5,12 +5,22 @@ few pairs that the bound cannot rule out are measured directly, so the rounding 
 decides anything.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from countwise.core.instructions import lowest_bit
+from countwise.core.instructions import bits_set, lowest_bit
 from countwise.core.jit import fast_kernel, inline
+from countwise.core.lanes import (
+    LANES,
+    add_multiple,
+    at_least,
+    greater,
+    load_from,
+    load_row,
+    store_row,
+)
 from countwise.core.parallel import pieces
 
 NO_MATCH = 0x7F800000 << 32
@@ -18,9 +28,10 @@ NO_MATCH = 0x7F800000 << 32
 distance and then by index. This one is infinitely far away."""
 INDEX_BITS = 0xFFFFFFFF
 
-# The products of two blocks take 512 kB, and so are still in cache when they are read.
-_PRODUCTS = 2**17
-_RUN = 32
+# The products of two blocks take 1 MB, and so are still in cache when they are read.
+_PRODUCTS = 2**18
+_TINY = np.finfo(np.float32).tiny
+_GROUPS_PER_MATCH = 2.5
 
 
 @dataclass(frozen=True)
@@ -33,8 +44,8 @@ class Points:
 
     @classmethod
     def of(cls, coordinates: np.ndarray) -> "Points":
-        # Shrunk by the worst rounding of a dot product, so that bounds never exceed distances.
-        shrink = 1 - 2 * (coordinates.shape[1] + 4) * np.finfo(np.float32).eps
+        # Shrunk, so that bounds never exceed distances.
+        shrink = 1 - _rounding(coordinates)
         half_norms = np.einsum("ij,ij->i", coordinates, coordinates) * np.float32(shrink / 2)
         return cls(coordinates, half_norms, np.arange(len(coordinates)))
 
@@ -48,12 +59,26 @@ class Points:
         return [self[rows] for rows in pieces(len(self), size)]
 
 
-def compare(queries: Points, candidates: Points, heaps: np.ndarray, rows: np.ndarray) -> None:
-    """Offer every candidate to every query, whose best matches so far are in `heaps[rows]`."""
-    offered = candidates.coordinates, candidates.half_norms, candidates.ids
-    for some in pieces(len(queries), _PRODUCTS // len(candidates)):
+def _rounding(coordinates: np.ndarray) -> float:
+    """The most that a product and a direct measurement disagree, as a share of the half norms."""
+    return float(2 * (coordinates.shape[1] + 4) * np.finfo(np.float32).eps)
+
+
+def compare(queries: Points, candidates: Points, best: np.ndarray, rows: np.ndarray) -> None:
+    """Offer every candidate to every query, whose matches so far are `best[rows]`, worst first."""
+    count, most = len(candidates), min(_PRODUCTS // len(candidates), len(queries))
+    # Lanes past the last candidate are infinitely far away, whichever products they are given.
+    half_norms = np.full(count + LANES, np.inf, np.float32)
+    half_norms[:count] = candidates.half_norms
+    products = np.empty(most * count + LANES, np.float32)
+    offered = candidates.coordinates, half_norms, candidates.ids
+    growth = np.float32(1 + 3 * _rounding(queries.coordinates))
+    groups = np.empty((math.ceil(_GROUPS_PER_MATCH * best.shape[1] / LANES), LANES), np.float32)
+    for some in pieces(len(queries), max(most, 1)):
         asking = queries.coordinates[some], queries.half_norms[some], queries.ids[some]
-        _keep_nearest(asking[0] @ offered[0].T, *asking, *offered, heaps, rows[some])
+        out = products[: len(asking[0]) * count].reshape(-1, count)
+        np.matmul(asking[0], offered[0].T, out=out)
+        _keep_nearest(products, *asking, *offered, best, rows[some], growth, groups)
 
 
 @fast_kernel
@@ -65,38 +90,70 @@ def _keep_nearest(
     candidates: np.ndarray,
     half_norms: np.ndarray,
     ids: np.ndarray,
-    heaps: np.ndarray,
+    best: np.ndarray,
     rows: np.ndarray,
+    growth: np.float32,
+    groups: np.ndarray,
 ) -> None:
+    """A candidate's closeness is its product with the query, less its own half norm."""
     count = len(ids)
     for query in range(len(queries)):
-        row = rows[query]
-        limit = _half_squared_distance(heaps[row, 0]) - query_half_norms[query]
-        for start in range(0, count, _RUN):
-            # Unsigned indices spare the test for negative ones, which would stop vectorising.
-            hopeful = 0
-            if start + _RUN <= count:
-                for offset in range(_RUN):
-                    at = np.uint64(start + offset)
-                    hopeful |= (half_norms[at] - products[query, at] <= limit) << offset
-            else:
-                for offset in range(count - start):
-                    at = np.uint64(start + offset)
-                    hopeful |= (half_norms[at] - products[query, at] <= limit) << offset
+        own, matches, half_norm = (
+            products[query * count :],
+            best[rows[query]],
+            query_half_norms[query],
+        )
+        if matches[-1] == NO_MATCH and count >= groups.size:
+            # Starting from a near limit spares most of the matches that would only be replaced.
+            closeness = _assured_closeness(own, half_norms, count, growth, groups, len(matches))
+            matches[:] = _match(
+                np.float32(2) * (growth * half_norm - closeness) + _TINY, INDEX_BITS
+            )
+        needed = half_norm - _half_squared_distance(matches[0])
+        for start in range(0, count, LANES):
+            lanes = add_multiple(
+                load_from(own, start), np.float32(-1), load_from(half_norms, start)
+            )
+            hopeful = at_least(lanes, needed)
             while hopeful:
                 candidate = start + lowest_bit(hopeful)
+                if candidate >= count:
+                    break
                 hopeful &= hopeful - 1
                 # Among many copies of one point, an index alone is enough to lose.
-                if ids[candidate] == query_ids[query] or ids[candidate] > heaps[row, 0]:
+                if ids[candidate] == query_ids[query] or ids[candidate] > matches[0]:
                     continue
                 squared = np.float32(0)
                 for dimension in range(queries.shape[1]):
                     gap = queries[query, dimension] - candidates[candidate, dimension]
                     squared += gap * gap
-                match = np.int64(np.float32(squared).view(np.int32)) << 32 | ids[candidate]
-                if match < heaps[row, 0]:
-                    _replace_worst(heaps, row, match)
-                    limit = _half_squared_distance(heaps[row, 0]) - query_half_norms[query]
+                _replace_worst(matches, _match(squared, ids[candidate]))
+            needed = half_norm - _half_squared_distance(matches[0])
+
+
+@inline
+def _assured_closeness(
+    products: np.ndarray,
+    half_norms: np.ndarray,
+    count: int,
+    growth: np.float32,
+    groups: np.ndarray,
+    k: int,
+) -> np.float32:
+    """What more than `k` candidates reach despite rounding, each the closest of its own group."""
+    groups[:] = assured = np.float32(-np.inf)
+    for row in range(len(groups)):
+        closest = load_row(groups, row)
+        for start in range(row * LANES, count, groups.size):
+            lanes = add_multiple(load_from(products, start), -growth, load_from(half_norms, start))
+            closest = greater(lanes, closest)
+        store_row(groups, row, closest)
+    for closeness in groups.ravel():
+        reached_by = np.uint64(0)
+        for row in range(len(groups)):
+            reached_by += bits_set(at_least(load_row(groups, row), closeness))
+        assured = max(assured, closeness if reached_by > np.uint64(k) else assured)
+    return assured
 
 
 @inline
@@ -105,15 +162,13 @@ def _half_squared_distance(match: int) -> np.float32:
 
 
 @inline
-def _replace_worst(heaps: np.ndarray, row: int, match: np.int64) -> None:
-    """Put `match` in place of the root of a max-heap, and sift it down."""
-    size = heaps.shape[1]
-    parent, child = 0, 1
-    while child < size:
-        if child + 1 < size:
-            child += heaps[row, child + 1] > heaps[row, child]
-        if heaps[row, child] <= match:
-            break
-        heaps[row, parent] = heaps[row, child]
-        parent, child = child, 2 * child + 1
-    heaps[row, parent] = match
+def _match(squared: np.float32, index: int) -> np.int64:
+    return np.int64(np.float32(squared).view(np.int32)) << 32 | index
+
+
+@inline
+def _replace_worst(matches: np.ndarray, match: np.int64) -> None:
+    """If `match` is better. They stay in falling order: with no branch, that beats a heap."""
+    for place in range(len(matches) - 1):
+        matches[place] = max(matches[place + 1], min(matches[place], match))
+    matches[-1] = min(matches[-1], match)

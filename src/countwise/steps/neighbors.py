@@ -17,7 +17,7 @@ _EXACT_UP_TO = 10_000
 # Coordinates are scaled up to 2^40: their squares fit float32, with most of its range below them.
 _LARGEST_EXPONENT = 40
 
-_QUERY_BLOCK, _CANDIDATE_BLOCK, _PROBING_BLOCK = 256, 512, 4096
+_QUERY_BLOCK, _CANDIDATE_BLOCK, _PROBING_BLOCK = 256, 4096, 4096
 _TARGET_RECALL = 0.975
 _CALIBRATION_QUERIES = 512
 _TRAINING_POINTS_PER_PART = 40
@@ -111,11 +111,11 @@ def _search_all(queries: Points, candidates: Points, k: int) -> np.ndarray:
     candidate_blocks = candidates.blocks(_CANDIDATE_BLOCK)
 
     def search(block: Points) -> np.ndarray:
-        heaps = np.full((len(block), k), NO_MATCH)
+        best = np.full((len(block), k), NO_MATCH)
         rows = np.arange(len(block))
         for candidate_block in candidate_blocks:
-            compare(block, candidate_block, heaps, rows)
-        return np.sort(heaps)
+            compare(block, candidate_block, best, rows)
+        return best[:, ::-1]
 
     blocks = queries.blocks(_QUERY_BLOCK)
     return np.concatenate(list(tracked(ordered_map(search, blocks), _ACTIVITY, len(blocks))))
@@ -135,7 +135,7 @@ def _search_nearby_parts(points: Points, k: int, rng: np.random.Generator) -> np
 
     def search(piece: slice) -> None:
         queries = points[by_part[piece]]
-        heaps = np.full((len(queries), k), NO_MATCH)
+        best = np.full((len(queries), k), NO_MATCH)
         remoteness = _remoteness(queries.coordinates, centres)
         nearby = remoteness <= np.partition(remoteness, probes - 1)[:, [probes - 1]]
         own = part_of[queries.ids, None] == np.arange(len(centres))
@@ -144,8 +144,8 @@ def _search_nearby_parts(points: Points, k: int, rng: np.random.Generator) -> np
             for part, wanted_by in zip(parts, np.ascontiguousarray(wanted.T), strict=True):
                 rows = np.flatnonzero(wanted_by)
                 for block in part:
-                    compare(queries[rows], block, heaps, rows)
-        matches[queries.ids] = np.sort(heaps)
+                    compare(queries[rows], block, best, rows)
+        matches[queries.ids] = best[:, ::-1]
 
     work = pieces(len(points), _PROBING_BLOCK)
     for _ in tracked(ordered_map(search, work), _ACTIVITY, len(work)):
