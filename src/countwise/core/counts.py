@@ -21,7 +21,7 @@ from scipy import sparse
 from countwise.core.block import Block
 from countwise.core.cluster import active_client, cluster_map
 from countwise.core.margins import Margins
-from countwise.core.memory import require_memory
+from countwise.core.memory import keep_freed_blocks, require_memory
 from countwise.core.parallel import ordered_map, pieces, serial_blas
 from countwise.core.progress import tracked
 
@@ -82,6 +82,7 @@ class Counts(ABC):
         self, function: Callable[[Block], Result], activity: str, *, max_cells: int = _MAX_BLOCK
     ) -> Iterator[Result]:
         """Make one pass in this process, yielding `function` of each block in order."""
+        keep_freed_blocks()
         bounds = self.bounds(max_cells)
         results = ordered_map(lambda cells: function(self.read(cells)), bounds)
         with serial_blas():
@@ -105,6 +106,7 @@ class Counts(ABC):
         runs = [bounds[part] for part in pieces(len(bounds), length)]
 
         def task(run: list[slice]) -> Result:
+            keep_freed_blocks()
             return function(map(self.read, _in_pieces(run) if in_pieces else run))
 
         client = active_client() if self.on_disk else None

@@ -15,6 +15,13 @@ _ROOT_HALF_BITS = 0x3F3504F3
 _MANTISSA_BITS = 23
 
 
+def scaled_counts(block: Block, by_cell: np.ndarray) -> np.ndarray:
+    """Each count times a factor for its cell, as `float32`."""
+    values = np.empty(len(block.data), np.float32)
+    _scale_counts(block.indptr, block.data, by_cell.astype(np.float32), values)
+    return values
+
+
 def scale(
     block: Block, values: np.ndarray, by_cell: np.ndarray | None, by_gene: np.ndarray | None
 ) -> None:
@@ -23,13 +30,6 @@ def scale(
         _scale_cells(block.indptr, values, by_cell.astype(np.float32))
     if by_gene is not None:
         _scale_genes(block.indices, values, by_gene.astype(np.float32, copy=False))
-
-
-@kernel
-def as_float(data: np.ndarray, values: np.ndarray) -> None:
-    """Copy counts into `float32` values."""
-    for entry in range(len(data)):
-        values[entry] = data[entry]
 
 
 @kernel
@@ -45,6 +45,16 @@ def acosh2p1(values: np.ndarray) -> None:
     for entry in range(len(values)):
         x = values[entry]
         values[entry] = log1p_of(np.float32(2) * (x + np.sqrt(x) * np.sqrt(x + _ONE)))
+
+
+@kernel
+def _scale_counts(
+    indptr: np.ndarray, data: np.ndarray, factors: np.ndarray, values: np.ndarray
+) -> None:
+    for row in range(len(indptr) - 1):
+        factor = factors[row]
+        for entry in range(indptr[row], indptr[row + 1]):
+            values[entry] = np.float32(data[entry]) * factor
 
 
 @kernel

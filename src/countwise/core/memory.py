@@ -5,8 +5,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from countwise.errors import InputError
@@ -14,6 +16,7 @@ from countwise.errors import InputError
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _USABLE_SHARE = 0.8
 _LEAST_LIMIT = 10**6
+_LARGER_THAN_A_PIECE = 2**24
 
 _limit: ContextVar[float] = ContextVar("memory", default=math.inf)
 
@@ -62,6 +65,15 @@ def require_memory(n_bytes: float, what: str, alternative: str) -> None:
             f"{what} would take {size_text(n_bytes)} of memory, and {size_text(available)} is "
             f"free. {alternative}"
         )
+
+
+@cache
+def keep_freed_blocks() -> None:
+    """Stop glibc from handing each block's memory back to the system, only to ask for it again.
+
+    It keeps up to twice the largest allocation that it has seen freed (see mallopt's manual).
+    """
+    np.empty(_LARGER_THAN_A_PIECE, np.uint8)
 
 
 def _bytes_in(limit: str | float) -> float:

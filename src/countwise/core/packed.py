@@ -9,7 +9,7 @@ from scipy import sparse
 from countwise.core.block import Block
 from countwise.core.cluster import active_client
 from countwise.core.counts import PIECE_CELLS, Cells, Counts
-from countwise.core.jit import kernel
+from countwise.core.jit import inline, kernel
 from countwise.core.memory import fits
 from countwise.core.room import room
 
@@ -58,14 +58,15 @@ class PackedCounts(Counts):
         self._large = sparse.vstack(parts, "csr") if parts else sparse.csr_array(counts.shape)
 
     def read(self, cells: Cells) -> Block:
-        starts, large = self._starts[cells], self._large[cells]
-        indptr = np.zeros(len(starts) + 1, np.uint32)
-        indptr[1:] = self._lengths[cells].cumsum()
-        indices, data = np.empty(indptr[-1], np.uint32), np.empty(indptr[-1], np.uint32)
-        _unpack(self._indices, starts, indptr, indices)
-        _unpack(self._data, starts, indptr, data)
-        data[indptr[:-1].repeat(np.diff(large.indptr)) + large.indices] = large.data
-        place = cells if isinstance(cells, slice) else slice(0, len(starts))
+        lengths = self._lengths[cells]
+        indptr = np.zeros(len(lengths) + 1, np.uint32)
+        indptr[1:] = lengths.cumsum()
+        indices, data = np.empty((2, indptr[-1]), np.uint32)
+        _unpack(self._indices, self._data, self._starts[cells], indptr, indices, data)
+        if (large := self._large).nnz:
+            bounds = large.indptr[:-1][cells], large.indptr[1:][cells]
+            _restore(*bounds, large.indices, large.data, indptr, data)
+        place = cells if isinstance(cells, slice) else slice(0, len(lengths))
         return Block(place, indptr, indices, data, self.n_genes)
 
 
@@ -88,8 +89,35 @@ def for_many_passes(counts: Counts) -> Counts:
 
 
 @kernel
-def _unpack(packed: np.ndarray, starts: np.ndarray, indptr: np.ndarray, out: np.ndarray) -> None:
+def _unpack(
+    genes: np.ndarray,
+    counts: np.ndarray,
+    starts: np.ndarray,
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    data: np.ndarray,
+) -> None:
     for row in range(len(starts)):
-        source, target = packed[starts[row] :], out[indptr[row] : indptr[row + 1]]
-        for entry in range(len(target)):
-            target[entry] = source[entry]
+        entries = slice(indptr[row], indptr[row + 1])
+        _widen(genes[starts[row] :], indices[entries])
+        _widen(counts[starts[row] :], data[entries])
+
+
+@kernel
+def _restore(
+    starts: np.ndarray,
+    stops: np.ndarray,
+    places: np.ndarray,
+    large: np.ndarray,
+    indptr: np.ndarray,
+    data: np.ndarray,
+) -> None:
+    for row in range(len(starts)):
+        for entry in range(starts[row], stops[row]):
+            data[indptr[row] + places[entry]] = large[entry]
+
+
+@inline
+def _widen(source: np.ndarray, target: np.ndarray) -> None:
+    for entry in range(len(target)):
+        target[entry] = source[entry]

@@ -6,14 +6,22 @@ from queue import Empty, SimpleQueue
 import numpy as np
 
 from countwise.core.block import Block
-from countwise.core.jit import fast_kernel, kernel
+from countwise.core.instructions import prefetch
+from countwise.core.jit import fast_kernel, inline, kernel
 from countwise.core.lanes import LANES, add_multiple, load_row, new_panel, store_row
 from countwise.core.parallel import thread_count
+
+# The genes' panel outgrows the cache, so both products visit a tile of cells x genes at a time.
+# A gathered tile gives each of its genes and cells so many entries; a scattered one fills 512 kB.
+_ENTRIES_PER_GENE, _ENTRIES_PER_CELL = 24, 32
+_SCATTERED_GENES = 2048
 
 
 def add_product(block: Block, values: np.ndarray, genes: np.ndarray, cells: np.ndarray) -> None:
     """`cells += S @ genes`, where `S` has the block's pattern and `float32` `values`."""
-    _gather(block.indptr, block.indices, values, genes, cells)
+    sparseness = max(block.n_cells * block.n_genes / max(len(values), 1), 1)
+    tile = round(_ENTRIES_PER_GENE * sparseness), round(_ENTRIES_PER_CELL * sparseness)
+    _gather(block.indptr, block.indices, values, genes, cells, *tile)
 
 
 class GeneSums:
@@ -56,26 +64,53 @@ def _move_into(total: np.ndarray, term: np.ndarray) -> None:
         term[entry] = 0
 
 
+# Each cell's entries are taken in their own order, and the last tile takes all that are left. So
+# the tiles change no sum, and genes that are out of order cost only time.
+
+
 @kernel
 def _gather(
-    indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, genes: np.ndarray, out: np.ndarray
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    values: np.ndarray,
+    genes: np.ndarray,
+    out: np.ndarray,
+    height: int,
+    width: int,
 ) -> None:
-    for row in range(len(indptr) - 1):
-        total = load_row(out, row)
-        for entry in range(indptr[row], indptr[row + 1]):
-            total = add_multiple(total, values[entry], load_row(genes, indices[entry]))
-        store_row(out, row, total)
+    reached = indptr[:-1].astype(np.uint64)
+    for top in range(0, len(reached), height):
+        for edge in range(width, len(genes) + width, width):
+            for row in range(top, min(top + height, len(reached))):
+                total, entry, stop = load_row(out, row), reached[row], indptr[row + 1]
+                while entry < stop and indices[entry] < edge:
+                    total = add_multiple(total, values[entry], load_row(genes, indices[entry]))
+                    entry += np.uint64(1)
+                store_row(out, row, total)
+                reached[row] = entry
+                _ready_for_next_tile(indices, values, entry)
 
 
 @kernel
 def _scatter(
     indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, cells: np.ndarray, out: np.ndarray
 ) -> None:
-    for row in range(len(indptr) - 1):
-        cell = load_row(cells, row)
-        for entry in range(indptr[row], indptr[row + 1]):
-            gene = indices[entry]
-            store_row(out, gene, add_multiple(load_row(out, gene), values[entry], cell))
+    reached = indptr[:-1].astype(np.uint64)
+    for edge in range(_SCATTERED_GENES, len(out) + _SCATTERED_GENES, _SCATTERED_GENES):
+        for row in range(len(reached)):
+            cell, entry, stop = load_row(cells, row), reached[row], indptr[row + 1]
+            while entry < stop and indices[entry] < edge:
+                gene = indices[entry]
+                store_row(out, gene, add_multiple(load_row(out, gene), values[entry], cell))
+                entry += np.uint64(1)
+            reached[row] = entry
+
+
+@inline
+def _ready_for_next_tile(indices: np.ndarray, values: np.ndarray, entry: np.uint64) -> None:
+    for ahead in (np.uint64(16), np.uint64(32)):
+        prefetch(indices, entry + ahead)
+        prefetch(values, entry + ahead)
 
 
 def precise_product(block: Block, values: np.ndarray, genes: np.ndarray) -> np.ndarray:

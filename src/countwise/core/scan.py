@@ -8,6 +8,7 @@ from scipy import sparse
 
 from countwise.core.block import Block
 from countwise.core.csr import MAX_COUNT, check_indices
+from countwise.core.jit import kernel
 
 
 class Scan(NamedTuple):
@@ -24,14 +25,9 @@ class Scan(NamedTuple):
         indptr, indices, values = _arrays(csr, rows)
         if len(values) == 0:
             return cls(1.0, 1.0, True, True)
-        # Empty rows drop out. A gene may fall from one row to the next.
-        bounds = np.unique(indptr)
-        falls = indices[1:] <= indices[:-1]
-        falls[bounds[1:-1] - 1] = False
-        in_order = not falls.any()
-        # Where genes rise, only the first and last of a row can lie outside.
-        extremes = indices[np.append(bounds[:-1], bounds[1:] - 1)] if in_order else indices
-        check_indices(extremes, csr.shape[1], name)
+        in_order = _rise_within(indptr, indices, csr.shape[1])
+        if not in_order:
+            check_indices(indices, csr.shape[1], name)
         whole = values.dtype.kind != "f" or bool((np.floor(values) == values).all())
         return cls(float(values.min()), float(values.max()), whole, in_order)
 
@@ -67,3 +63,17 @@ def _arrays(csr: sparse.csr_matrix, rows: slice) -> tuple[np.ndarray, np.ndarray
 def _unsigned(array: np.ndarray, via: type) -> np.ndarray:
     # Numba would compile every kernel a second time for read-only arrays.
     return np.require(array, via, ["C", "W"]).view(np.uint32)
+
+
+@kernel
+def _rise_within(indptr: np.ndarray, indices: np.ndarray, n_genes: int) -> bool:
+    """Whether each row's genes rise, from at least 0 to below `n_genes`."""
+    for row in range(len(indptr) - 1):
+        genes = indices[indptr[row] : indptr[row + 1]]
+        falls = len(genes) > 0 and (genes[0] < 0 or genes[-1] >= n_genes)
+        later = genes[1:]
+        for entry in range(len(later)):
+            falls |= later[entry] <= genes[entry]
+        if falls:
+            return False
+    return True

@@ -16,9 +16,13 @@ from countwise.core.block import Block
 from countwise.core.counts import PIECE_CELLS, added
 from countwise.core.groups import block_sums
 from countwise.core.jit import fast_kernel, kernel
-from countwise.core.lanes import LANES, as_panel
+from countwise.core.lanes import LANES, as_panel, new_panel
+from countwise.core.parallel import pieces
 from countwise.core.products import GeneSums, add_product
 from countwise.core.transformed import Moments, Transformed
+
+# Of a panel in double precision.
+_GENES_IN_CACHE = 512
 
 
 class Basis(NamedTuple):
@@ -105,9 +109,7 @@ class SparsePlusLowRank(Transformed):
 
             def terms() -> Iterator[tuple[Block, np.ndarray, np.ndarray]]:
                 for pattern, values, basis, scores in map(product.of, run):
-                    # The mean rides along as one more column of the profile.
-                    low_rank[:-1] += basis.T @ scores
-                    low_rank[-1] -= scores.sum(axis=0, dtype=np.float64)
+                    _add_by_basis(*basis, scores, low_rank)
                     yield pattern, values, scores
 
             return self._gene_sums.product(terms()), low_rank
@@ -119,7 +121,10 @@ class SparsePlusLowRank(Transformed):
                 yield by_gene
 
         by_gene = self._gene_sums.total(sparse_parts())
-        return (by_gene + self._profile_and_mean @ by_basis)[:, : vectors.shape[1]]
+        whole = np.empty(by_gene.shape, np.float32)
+        for genes in pieces(len(whole), _GENES_IN_CACHE):
+            whole[genes] = by_gene[genes] + self._profile_and_mean[genes] @ by_basis
+        return whole[:, : vectors.shape[1]]
 
     @cached_property
     def _gene_sums(self) -> GeneSums:
@@ -127,13 +132,14 @@ class SparsePlusLowRank(Transformed):
 
     @cached_property
     def _profile_and_mean(self) -> np.ndarray:
+        """Centring is one more column of the profile, for which every cell has a weight of -1."""
         return np.column_stack([self.profile, self.moments.mean])
 
 
 class _BlockProduct(NamedTuple):
     pattern: Block
     values: np.ndarray
-    basis: sparse.csr_array
+    basis: Basis
     scores: np.ndarray
 
 
@@ -143,15 +149,43 @@ class _Product:
     def __init__(self, matrix: SparsePlusLowRank, vectors: np.ndarray) -> None:
         self._matrix = matrix
         self._panel = as_panel(vectors)
-        reduced = matrix._profile_and_mean.T @ self._panel
-        self._reduced, self._shift = reduced[:-1], reduced[-1]
+        profile, parts = matrix._profile_and_mean, pieces(len(vectors), _GENES_IN_CACHE)
+        self._reduced = np.sum([profile[genes].T @ self._panel[genes] for genes in parts], axis=0)
 
     def of(self, block: Block) -> _BlockProduct:
         pattern, values = self._matrix.sparse_term(block)
-        basis = self._matrix.basis(block).to_csr(len(self._reduced))
-        scores = as_panel(basis @ self._reduced - self._shift)
+        first, weights = self._matrix.basis(block)
+        basis, scores = Basis(first, np.ascontiguousarray(weights)), new_panel(block.n_cells)
+        _low_rank_scores(*basis, self._reduced, scores)
         add_product(pattern, values, self._panel, scores)
         return _BlockProduct(pattern, values, basis, scores)
+
+
+@fast_kernel
+def _low_rank_scores(
+    first: np.ndarray, weights: np.ndarray, reduced: np.ndarray, scores: np.ndarray
+) -> None:
+    total = np.empty(LANES)
+    for row in range(len(first)):
+        for lane in range(LANES):
+            total[lane] = -reduced[-1, lane]
+        for k, weight in enumerate(weights[row]):
+            for lane in range(LANES):
+                total[lane] += weight * reduced[first[row] + k, lane]
+        for lane in range(LANES):
+            scores[row, lane] = total[lane]
+
+
+@fast_kernel
+def _add_by_basis(
+    first: np.ndarray, weights: np.ndarray, scores: np.ndarray, sums: np.ndarray
+) -> None:
+    for row in range(len(first)):
+        for k, weight in enumerate(weights[row]):
+            for lane in range(LANES):
+                sums[first[row] + k, lane] += weight * scores[row, lane]
+        for lane in range(LANES):
+            sums[-1, lane] -= scores[row, lane]
 
 
 @kernel

@@ -47,11 +47,10 @@ class Curve(SparsePlusLowRank):
         self._gene_weight, self._cell_weight = gene_weight, cell_weight
 
     def sparse_term(self, block: Block) -> tuple[Block, np.ndarray]:
-        values = np.empty(len(block.data), np.float32)
-        elementwise.as_float(block.data, values)
-        elementwise.scale(
-            block, values, self.counts.unit / self._size_factors[block.cells], self._stretch
+        values = elementwise.scaled_counts(
+            block, self.counts.unit / self._size_factors[block.cells]
         )
+        elementwise.scale(block, values, None, self._stretch)
         if self._curve is not None:
             self._curve(values)
         cell_weight = None if self._cell_weight is None else self._cell_weight[block.cells]

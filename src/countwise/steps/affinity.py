@@ -12,7 +12,7 @@ from scipy import sparse
 
 from countwise.core.block import Block
 from countwise.core.counts import Counts
-from countwise.core.elementwise import as_float
+from countwise.core.elementwise import scaled_counts
 from countwise.core.jit import kernel
 from countwise.core.lanes import LANES, as_panel, new_panel
 from countwise.core.products import GeneSums, add_product
@@ -83,8 +83,7 @@ class DotProducts:
         return self._counts.stack(add, _ACTIVITY)
 
     def _minorities(self, block: Block) -> np.ndarray:
-        values = np.empty(len(block.data), np.float32)
-        as_float(block.data, values)
+        values = scaled_counts(block, np.ones(block.n_cells))
         values[self._majority_entries[block.cells.start]] = 0
         return values
 
