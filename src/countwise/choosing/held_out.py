@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from anndata import AnnData
-from scipy import sparse
 
 from countwise.api.dataset import Dataset
 from countwise.api.fits import apply_method
@@ -17,7 +16,7 @@ from countwise.api.labels import sample_codes
 from countwise.api.source import counts_of
 from countwise.core.counts import Counts
 from countwise.core.groups import membership
-from countwise.core.jit import fast_kernel
+from countwise.core.jit import fast_kernel, kernel
 from countwise.core.packed import PackedCounts
 from countwise.steps.pca import max_components, pca
 
@@ -47,14 +46,14 @@ class Links:
 
     @classmethod
     def of(cls, graph: np.ndarray) -> "Links":
-        size, k = graph.shape
-        starts = k * np.arange(size + 1)
-        directed = sparse.csr_array((np.ones(size * k), graph.ravel(), starts), (size, size))
-        both = (directed + directed.T).tocoo()
-        scale = both.sum(axis=1) ** -0.5
-        once = both.row < both.col
-        one, other = both.row[once].astype(np.int64), both.col[once].astype(np.int64)
-        return cls(one, other, both.data[once] * scale[one] * scale[other])
+        """From each node's neighbours. A link that both its ends chose weighs double."""
+        one, other = np.arange(len(graph)).repeat(graph.shape[1]), graph.ravel().astype(np.int64)
+        scale = (graph.shape[1] + np.bincount(other, minlength=len(graph))) ** -0.5
+        is_mutual = np.empty(graph.shape, bool)
+        _find_mutual(graph, is_mutual)
+        once = np.flatnonzero(~is_mutual.ravel() | (one < other))
+        one, other = one[once], other[once]
+        return cls(one, other, (1 + is_mutual.ravel()[once]) * scale[one] * scale[other])
 
     def products(self, points: np.ndarray) -> np.ndarray:
         """Each link's weight times the dot product of its ends."""
@@ -84,6 +83,7 @@ class Fold:
         self.seen, self._hidden = (_packed(study, part, usable) for part in parts)
         self._depth = study.counts.margins.cell_totals[usable]
         self._samples = sample_codes(self.seen, sample)[0]
+        self._log_depth = _less_group_means(np.log(self._depth)[:, None], self._samples)
         self._seed = seed
         self._judges: list[np.ndarray] = []
 
@@ -100,21 +100,22 @@ class Fold:
                 n_comps = min(_JUDGED_DIMS, max_components(values.shape))
                 scores = pca(values, n_comps, seed=self._seed, looseness=ROUGH).scores
             self._judges.append(_less_group_means(scores, self._samples).astype(np.float32))
+        self._squares = np.array([np.square(p, dtype=float).sum() or 1 for p in self._judges])
         self._residuals = self._less_depth(slice(None))
 
     def agreement(self, links: Links) -> np.ndarray:
         """Judges x cells: each cell's part in the autocorrelation over the graph."""
         parts = np.zeros((len(self._judges), len(self.cells)))
         for row, points in zip(parts, self._judges, strict=True):
-            products = links.products(points) / (np.square(points, dtype=float).sum() or 1)
+            products = links.products(points)
             row += sum(np.bincount(end, products, len(row)) for end in (links.one, links.other))
-        return parts
+        return parts / self._squares[:, None]
 
     def explained_by(self, labels: np.ndarray) -> np.ndarray:
         """For each judge, the share of variance between these groups, beyond chance."""
         by_chance = (len(np.unique(labels)) - 1) / len(labels)
         within = [np.square(_less_group_means(points, labels)).sum() for points in self._judges]
-        return 1 - by_chance - np.divide(within, [np.square(p).sum() or 1 for p in self._judges])
+        return 1 - by_chance - within / self._squares
 
     def gain_of_splits(self, labels: np.ndarray) -> Callable[[np.ndarray, np.ndarray], float]:
         """For clusters of all cells: what parting two masks of them adds to what they explain.
@@ -125,7 +126,6 @@ class Fold:
         members = membership(own, labels.max() + 1)
         sizes = members.sum(axis=0)
         sums = [members.T @ points for points in self._judges]
-        totals = np.array([np.square(points).sum() or 1 for points in self._judges])
         explained = self.explained_by(own).clip(1e-12)
 
         def gain(one: np.ndarray, other: np.ndarray) -> float:
@@ -136,13 +136,13 @@ class Fold:
                 each[one].sum(axis=0) / n_one - each[other].sum(axis=0) / n_other for each in sums
             ]
             squares = np.array([gap @ gap for gap in gaps]) * n_one * n_other / (n_one + n_other)
-            return float(np.mean((squares / totals - 1 / len(own)) / explained))
+            return float(np.mean((squares / self._squares - 1 / len(own)) / explained))
 
         return gain
 
     def depth_following(self, links: Links) -> float:
         """The autocorrelation of log depth over the graph: 1 if neighbours have equal depths."""
-        logs = _less_group_means(np.log(self._depth)[:, None], self._samples)
+        logs = self._log_depth
         return float(2 * links.products(logs).sum() / (np.square(logs).sum() or 1))
 
     def evidence(self, links: Links, members: np.ndarray | None = None) -> float:
@@ -221,6 +221,16 @@ def _less_depth_trend(points: np.ndarray, depth: np.ndarray, samples: np.ndarray
     ranks = depth.argsort().argsort() / len(depth)
     trend = _less_group_means(np.column_stack([np.log(depth), ranks, ranks**2, ranks**3]), samples)
     return points - trend @ np.linalg.lstsq(trend, points, rcond=1e-6)[0]
+
+
+@kernel
+def _find_mutual(graph: np.ndarray, is_mutual: np.ndarray) -> None:
+    for node, neighbors in enumerate(graph):
+        for rank, neighbor in enumerate(neighbors):
+            found = False
+            for chosen in graph[neighbor]:
+                found |= chosen == node
+            is_mutual[node, rank] = found
 
 
 @fast_kernel

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -38,7 +39,7 @@ class ChebyshevGrid:
         low, high = float(log_depth.min()), float(log_depth.max())
         for size in _NODE_COUNTS:
             grid = cls(low, high, size)
-            coefficients = np.abs(grid._to_coefficients() @ function(grid.nodes))
+            coefficients = np.abs(grid._to_coefficients @ function(grid.nodes))
             # Absolute up to values of 10; beyond that single precision is the limit anyway.
             allowed = _TOLERANCE * np.maximum(1, coefficients[0] / 10)
             needed = int(np.flatnonzero((coefficients > allowed).any(axis=1)).max(initial=0)) + 1
@@ -52,9 +53,10 @@ class ChebyshevGrid:
 
     def basis(self, log_depth: np.ndarray) -> Basis:
         position = 2 * (log_depth - self.low) / ((self.high - self.low) or 1.0) - 1
-        weights = chebyshev.chebvander(position, self.size - 1) @ self._to_coefficients()
+        weights = chebyshev.chebvander(position, self.size - 1) @ self._to_coefficients
         return Basis(np.zeros(len(log_depth), np.int64), weights)
 
+    @cached_property
     def _to_coefficients(self) -> np.ndarray:
         """The matrix that turns values at the nodes into Chebyshev coefficients."""
         matrix = chebyshev.chebvander(chebyshev.chebpts1(self.size), self.size - 1).T

@@ -15,7 +15,7 @@ from scipy import sparse
 from countwise.core.block import Block
 from countwise.core.counts import PIECE_CELLS, added
 from countwise.core.groups import block_sums
-from countwise.core.jit import fast_kernel, kernel
+from countwise.core.jit import fast_inline, fast_kernel, kernel
 from countwise.core.lanes import LANES, as_panel, new_panel
 from countwise.core.parallel import pieces
 from countwise.core.products import GeneSums, add_product
@@ -170,8 +170,7 @@ def _low_rank_scores(
         for lane in range(LANES):
             total[lane] = -reduced[-1, lane]
         for k, weight in enumerate(weights[row]):
-            for lane in range(LANES):
-                total[lane] += weight * reduced[first[row] + k, lane]
+            _add_multiple(total, weight, reduced[first[row] + k])
         for lane in range(LANES):
             scores[row, lane] = total[lane]
 
@@ -182,10 +181,15 @@ def _add_by_basis(
 ) -> None:
     for row in range(len(first)):
         for k, weight in enumerate(weights[row]):
-            for lane in range(LANES):
-                sums[first[row] + k, lane] += weight * scores[row, lane]
-        for lane in range(LANES):
-            sums[-1, lane] -= scores[row, lane]
+            _add_multiple(sums[first[row] + k], weight, scores[row])
+        _add_multiple(sums[-1], -1.0, scores[row])
+
+
+@fast_inline
+def _add_multiple(total: np.ndarray, factor: float, row: np.ndarray) -> None:
+    # A length that is not known when compiling keeps the loop whole, so that it vectorises.
+    for lane in range(len(total)):
+        total[lane] += factor * row[lane]
 
 
 @kernel

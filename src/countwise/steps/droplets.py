@@ -1,7 +1,6 @@
 """Telling cells from empty droplets by the knee of the barcodes' rank plot."""
 
 import numpy as np
-from scipy import ndimage
 
 _FEWEST_BARCODES = 100
 # Empty droplets hold ambient RNA: little in itself, and little beside a cell.
@@ -23,7 +22,7 @@ def knee(totals: np.ndarray) -> float | None:
         return None
     levels = np.log10(descending.clip(1))
     tally = np.bincount((levels * _BINS_PER_DECADE).astype(int)).astype(np.float64)
-    density = ndimage.gaussian_filter1d(tally, _SMOOTHING_BINS, mode="constant")
+    density = _smoothed(tally)
     centres = 10 ** ((np.arange(len(tally)) + 0.5) / _BINS_PER_DECADE)
     ranks = tally[::-1].cumsum()[::-1]
 
@@ -42,6 +41,13 @@ def knee(totals: np.ndarray) -> float | None:
     if is_ambient and (stands_apart or len(below) > len(descending) / 2):
         return float(np.ceil(centres[at]))
     return None
+
+
+def _smoothed(tally: np.ndarray) -> np.ndarray:
+    # scipy.ndimage has this too, but importing it takes longer than all of quality control.
+    reach = 4 * _SMOOTHING_BINS
+    bell = np.exp(-0.5 * (np.arange(-reach, reach + 1) / _SMOOTHING_BINS) ** 2)
+    return np.convolve(tally, bell / bell.sum())[reach:-reach]
 
 
 def _typical_cell(descending: np.ndarray) -> float:

@@ -57,8 +57,8 @@ def pca(matrix: Transformed, n_comps: int, *, seed: int = 0, looseness: float = 
     n_cells, n_genes = matrix.shape
     rng = np.random.default_rng(seed)
     # Weighting the start by each gene's spread is worth about half a pass.
-    spread = np.sqrt(matrix.moments.variance / total_variance)[:, None]
-    start = spread * rng.standard_normal((n_genes, min(LANES, n_genes)), np.float32)
+    start = rng.random((n_genes, min(LANES, n_genes)), np.float32) - np.float32(0.5)
+    start *= np.sqrt(matrix.moments.variance / total_variance, dtype=np.float32)[:, None]
     scale = total_variance * n_cells
     if (step := min(n_cells // _ROUGH_CELLS, _LONGEST_STEP)) > 3 and n_comps <= LANES:
         rough = matrix.over(matrix.counts.every(step))

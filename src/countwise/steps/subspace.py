@@ -6,8 +6,8 @@ import numpy as np
 
 from countwise.core.parallel import for_each, ordered_map, pieces
 
-_ROWS_PER_PIECE = 2048
-_LEAST_COUPLING = 0.01
+_ROWS_PER_PIECE = 1024
+_LEAST_COUPLING, _LEAST_LENGTH = 0.01, 1e-3
 
 
 class Subspace:
@@ -32,17 +32,17 @@ class Subspace:
         Candidates that are not independent, as on data of low rank, give way to random vectors.
         """
         vectors = np.array(candidates, np.float32, order="C")
-        self._orthonormalise(vectors)
         while True:
-            self._remove(self._panels, vectors)
-            # Only a projection that took little away leaves errors as small as rounding.
-            if self._orthonormalise(vectors) > 0.25:
+            removed = np.square(self._remove(self._panels, vectors)).sum()
+            lengths = self._orthonormalise(vectors)
+            # Errors stay near rounding if little was taken away, and no axis had to grow much.
+            if lengths[0] > max(removed, _LEAST_LENGTH * lengths[-1]):
                 self._panels.append(vectors)
                 return vectors
 
     def record(self, product: np.ndarray) -> np.ndarray:
-        """Take in the matrix times the newest vectors; return the candidates for the next ones."""
-        outside = product.astype(np.float32)
+        """Use up the matrix times the newest vectors; return the candidates for the next ones."""
+        outside = np.ascontiguousarray(product, np.float32)
         # The product of any earlier panel lies in the span of its neighbours.
         near = self._remove(self._panels[-2:], outside)
         column = np.vstack([np.zeros((self.size - len(near), near.shape[1])), near])
@@ -81,8 +81,8 @@ class Subspace:
         for_each(subtract, self._pieces)
         return coordinates
 
-    def _orthonormalise(self, vectors: np.ndarray) -> float:
-        """In place. Returns the least squared length that the vectors had along any axis."""
+    def _orthonormalise(self, vectors: np.ndarray) -> np.ndarray:
+        """In place. Returns the squared lengths that the vectors had along their axes, rising."""
 
         def overlaps(rows: slice) -> np.ndarray:
             precise = vectors[rows].astype(np.float64)
@@ -97,7 +97,7 @@ class Subspace:
         for_each(rescale, self._pieces)
         noise = self._rng.standard_normal((len(vectors), lost.sum()))
         vectors[:, lost] = noise / np.sqrt(len(vectors))
-        return float(lengths[0])
+        return np.where(lost, 0, lengths)
 
     def _sum(self, function: Callable[[slice], np.ndarray]) -> np.ndarray:
         parts = list(ordered_map(function, self._pieces))
