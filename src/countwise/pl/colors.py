@@ -1,6 +1,7 @@
 """The colours that the figures and the report share."""
 
 import itertools
+from functools import cache
 
 import numpy as np
 from anndata import AnnData
@@ -34,12 +35,7 @@ def palette(n_colors: int) -> list[str]:
     >>> len(set(palette(60))), palette(60)[:5] == palette(5)
     (60, True)
     """
-    candidates = np.array(list(itertools.product(np.linspace(0.05, 0.95, 14), repeat=3)))
-    lightness, a, b = _oklab(candidates).T
-    chroma = np.hypot(a, b)
-    candidates = candidates[(abs(lightness - 0.62) < 0.24) & (abs(chroma - 0.125) < 0.06)]
-    seen_as = _oklab(candidates)
-
+    candidates, seen_as = _candidates()
     colors: list[str] = []
     nearest = np.full(len(candidates), np.inf)
     for i in range(n_colors):
@@ -56,6 +52,15 @@ def category_colors(adata: AnnData, column: str, n_categories: int) -> list[str]
     if len(stored) == n_categories:
         return [to_hex(color) for color in stored]
     return palette(n_categories)
+
+
+@cache
+def _candidates() -> tuple[np.ndarray, np.ndarray]:
+    """Colours that are neither pale, dark, grey nor garish, in sRGB and in Oklab."""
+    colors = np.array(list(itertools.product(np.linspace(0.05, 0.95, 14), repeat=3)))
+    lightness, a, b = _oklab(colors).T
+    colors = colors[(abs(lightness - 0.62) < 0.24) & (abs(np.hypot(a, b) - 0.125) < 0.06)]
+    return colors, _oklab(colors)
 
 
 def _oklab(rgb: np.ndarray) -> np.ndarray:
