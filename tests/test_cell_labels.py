@@ -31,6 +31,16 @@ def labels_in(tmp_path):
     return read
 
 
+def test_a_workbook_may_begin_with_other_worksheets(tmp_path):
+    with pd.ExcelWriter(file := tmp_path / "labels.xlsx") as book:
+        pd.DataFrame().to_excel(book, sheet_name="empty")
+        pd.DataFrame({"note": ["First pass"]}).to_excel(book, sheet_name="notes")
+        pd.Series(["T", "B", "T"], ["c1", "c2", "c3"], name="type").to_excel(
+            book, sheet_name="cells"
+        )
+    assert list(read_labels(file, pd.Index(["c3", "c2", "c1"]))) == ["T", "B", "T"]
+
+
 @pytest.mark.parametrize("form", TABLES)
 def test_each_cell_gets_its_label(labels_in, form):
     labels = labels_in(TABLES[form])

@@ -2,11 +2,11 @@
 
 import io
 import re
+import struct
 from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 
 from countwise.io.limits import check_claim, check_shape, require_room
 
@@ -14,7 +14,7 @@ _BYTES_PER_NAME = 64
 _COUNT_MATRIX = re.compile(r"(raw/)?X|layers/.*")
 _HEAP_SIGNATURE = b"GCOL\x01"
 # A heap and each object in it start with 16 bytes that end in their size.
-_HEADER_BYTES = 16
+_HEAP_HEADER, _OBJECT_HEADER = struct.Struct("<8xQ"), struct.Struct("<H6xQ")
 
 
 def check_hdf5(file: Path, group: str = "/", in_blocks: tuple[str, ...] = ()) -> None:
@@ -79,18 +79,15 @@ class _HeapCheckingFile(io.FileIO):
     def _check_heap(self, start: int) -> None:
         end = self.seek(0, io.SEEK_END)
         self.seek(start)
-        size = int.from_bytes(self.read(_HEADER_BYTES)[8:], "little")
+        (size,) = _HEAP_HEADER.unpack(self.read(_HEAP_HEADER.size).ljust(_HEAP_HEADER.size))
         if start + size > end:
             raise ValueError("its strings run past its end")
         self.seek(start)
-        words = np.frombuffer(self.read(size), "<u8", size // 8)
-        # The bytes that an object would take if it began at each word. Object 0 is the free space,
-        # whose size includes its header. Others are padded to whole words.
-        sizes = words[1:].clip(max=size + 1).astype(np.int64)
-        spans = np.where(words[:-1] & 0xFFFF, _HEADER_BYTES + -(-sizes // 8) * 8, sizes)
-        is_sound = (spans > 0) & (spans % 8 == 0) & (spans <= size - 8 * np.arange(len(spans)))
-        steps, at = memoryview(is_sound * spans // 8), _HEADER_BYTES // 8
-        while at < len(steps):
-            if not (step := steps[at]):
+        heap, at = self.read(size), _HEAP_HEADER.size
+        while at + _OBJECT_HEADER.size <= len(heap):
+            index, length = _OBJECT_HEADER.unpack_from(heap, at)
+            # Object 0 is the free space, whose size includes its header. Others are padded to 8.
+            step = _OBJECT_HEADER.size + -(-length // 8) * 8 if index else length
+            if not 0 < step <= size - at:
                 raise ValueError("the sizes of its strings do not add up")
             at += step

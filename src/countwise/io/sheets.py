@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable
+from itertools import count
 from pathlib import Path
 
 import pandas as pd
@@ -34,11 +35,11 @@ def read_sheet(file: Path, key: re.Pattern[str], wanted: str) -> pd.DataFrame:
 
 
 def readings_of(file: Path) -> list[list[_Row]]:
-    """The rows under each separator that the file may have, the most telling first."""
+    """The rows of each worksheet, or under each possible separator, the most telling first."""
     if file.suffix.lower() == ".xlsx":
         with reading(file, failures=(Exception,)):
-            sheet = pd.read_excel(file, header=None, dtype=str, na_filter=False)
-        return [[_row(number, fields) for number, fields in enumerate(sheet.to_numpy(), 1)]]
+            sheets = pd.read_excel(file, sheet_name=None, header=None, dtype=str, na_filter=False)
+        return [list(map(_row, count(1), sheet.to_numpy())) for sheet in sheets.values()]
     lines = list(filled_lines(file))
     readings = [_split(lines, separator) for separator in _SEPARATORS]
     return sorted(readings, key=lambda rows: -sum(len(row) > 1 for _, row in rows))
