@@ -13,7 +13,7 @@ from scipy import stats
 
 import countwise as cw
 from countwise.choosing.clusters import stability
-from countwise.choosing.held_out import draw_folds, pooled
+from countwise.choosing.held_out import Links, draw_folds, pooled
 from countwise.choosing.merging import merge_alike
 from countwise.choosing.trials import Trial, decide, try_methods
 from countwise.metrics import adjusted_rand_index
@@ -145,6 +145,18 @@ def test_stability_is_the_best_jaccard_index(pairs):
         for a in range(one.max() + 1)
     ]
     assert_allclose(stability(one, other), expected)
+
+
+@given(st.integers(2, 30), st.integers(1, 29))
+def test_links_are_those_of_the_graph_made_symmetric_and_divided_by_root_degrees(size, k):
+    chances = np.random.default_rng(size).random((size, size)) + np.eye(size)
+    graph = chances.argsort()[:, : min(k, size - 1)]
+    chosen, found = np.zeros((2, size, size))
+    np.put_along_axis(chosen, graph, 1, axis=1)
+    both, links = chosen + chosen.T, Links.of(graph)
+    found[links.one, links.other] = found[links.other, links.one] = links.weight
+    assert_allclose(found, both / np.sqrt(np.outer(both.sum(axis=0), both.sum(axis=0))))
+    assert 2 * len(links.weight) == np.count_nonzero(both)
 
 
 def test_compare_ranks_methods_and_survives_a_failure():

@@ -14,9 +14,12 @@ from countwise.core import elementwise
 from countwise.core.cell_keys import cell_keys
 from countwise.core.depth_grid import ChebyshevGrid, LinearGrid
 from countwise.core.histogram import count_histogram
+from countwise.core.lanes import LANES, as_panel
 from countwise.core.packed import PackedCounts
 from countwise.core.parallel import meanwhile, ordered_map
+from countwise.core.products import GeneSums, add_product
 from countwise.core.progress import tracked
+from countwise.core.scan import Scan
 from countwise.core.subsample import SubsampledCells
 from countwise.core.validate import as_counts
 
@@ -42,6 +45,34 @@ def test_packing_keeps_every_count(matrix, factor, random):
     cells = np.array(random.choices(range(len(matrix)), k=random.randint(0, 9)), int)
     assert_array_equal(dense(packed.to_csr()), matrix)
     assert_array_equal(dense(packed.read(cells).to_csr()), matrix[cells])
+
+
+@given(st.integers(1, 300), st.integers(1, 5000), st.sampled_from([0, 0.01, 0.6]), st.booleans())
+def test_products_take_every_entry_once_in_any_order_of_genes(n_cells, n_genes, density, shuffled):
+    rng = np.random.default_rng(n_genes)
+    matrix = (rng.random((n_cells, n_genes)) < density) * rng.integers(1, 9, n_genes)
+    order = rng.permutation(n_genes) if shuffled else np.arange(n_genes)
+    block = as_counts(matrix).select(genes=order).read(slice(0, n_cells))
+    values = block.data.astype(np.float32)
+    genes, cells = (rng.integers(9, size=(size, LANES)) for size in (n_genes, n_cells))
+
+    add_product(block, values, as_panel(genes), found := as_panel(cells))
+    assert_array_equal(found, cells + block.to_csr() @ genes)
+    found = GeneSums(n_genes).product([(block, values, as_panel(cells))])
+    assert_array_equal(found, block.to_csr().T @ cells)
+
+
+@given(st.lists(st.lists(st.integers(-1, 5), max_size=4), min_size=1, max_size=4))
+def test_a_scan_finds_every_gene_that_is_out_of_order_or_outside(rows):
+    matrix, genes = sparse.csr_matrix((len(rows), 5)), list(itertools.chain(*rows))
+    matrix.indptr = np.cumsum([0, *map(len, rows)], dtype=np.int32)
+    matrix.indices, matrix.data = np.array(genes, np.int32), np.ones(len(genes))
+    if set(genes) <= set(range(5)):
+        in_order = all(row == sorted(set(row)) for row in rows)
+        assert Scan.of(matrix, slice(0, len(rows)), "X").in_order == in_order
+    else:
+        with pytest.raises(cw.InputError, match="outside its own shape"):
+            Scan.of(matrix, slice(0, len(rows)), "X")
 
 
 @given(count_matrices())

@@ -51,6 +51,16 @@ def test_ties_go_to_the_lower_index_and_never_to_the_point_itself(points, k):
 
 
 @settings(deadline=None, derandomize=True, max_examples=60)
+@given(st.integers(60, 400), st.integers(1, 5), st.integers(1, 59), st.sampled_from([1, 3, 50]))
+def test_the_limit_that_a_search_starts_from_loses_no_neighbour(size, dims, k, spread):
+    points = np.random.default_rng(size).integers(spread, size=(size, dims))
+    # Far from the centre, the products are all rounding.
+    points[::3] += 1_000_000
+    k = min(k, size // 3 - 1)
+    np.testing.assert_array_equal(nearest_neighbors(points, k).indices, brute_force(points, k)[0])
+
+
+@settings(deadline=None, derandomize=True, max_examples=60)
 @given(small_grids, st.integers(1, 39))
 def test_approximate_search_always_gives_k_distinct_others_and_a_valid_graph(points, k):
     k = min(k, len(points) - 1)

@@ -8,7 +8,7 @@ from scipy import sparse
 from countwise.api import keys
 from countwise.api.labels import labels_of
 from countwise.api.source import counts_of
-from countwise.core.groups import membership
+from countwise.core.groups import links_between, membership
 
 _DEPTH_AUC = 0.85
 _TOUCHING = 0.02
@@ -94,8 +94,7 @@ def _adjoining(adata: AnnData, labels: pd.Categorical) -> np.ndarray:
     """The cluster to which each has most links, or -1 if it stands apart or there is no graph."""
     if keys.CONNECTIVITIES not in adata.obsp:
         return np.full(len(labels.categories), -1)
-    members = _membership(labels)
-    links = (members.T @ sparse.csr_array(adata.obsp[keys.CONNECTIVITIES]) @ members).toarray()
+    links = links_between(adata.obsp[keys.CONNECTIVITIES], labels.codes, len(labels.categories))
     outward = links - np.diag(links.diagonal())
     return np.where(outward.max(axis=1) > _TOUCHING * links.sum(axis=1), outward.argmax(axis=1), -1)
 

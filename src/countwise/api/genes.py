@@ -8,6 +8,7 @@ import pandas as pd
 
 from countwise.api import keys
 from countwise.errors import InputError, plural, some
+from countwise.io.assembly import GENE_TYPE
 
 GeneMask = str | Iterable[Any] | None
 """A true-or-false column of `var`, a mask, or a list of genes. None is every gene."""
@@ -83,12 +84,12 @@ def _of_gene_type(var: pd.DataFrame) -> np.ndarray:
     if keys.FEATURE_TYPES not in var:
         return np.arange(len(var))
     types = var[keys.FEATURE_TYPES].astype(object)
-    is_gene = (types == keys.GENE_EXPRESSION).to_numpy()
+    is_gene = (types == GENE_TYPE).to_numpy()
     # Features of a single other kind cannot distort any genes, and are what the user brought.
     if not is_gene.any() and types.nunique() > 1:
         raise InputError(
             f"var[{keys.FEATURE_TYPES!r}] has {some(types.unique())} and no "
-            f"{keys.GENE_EXPRESSION!r}. Subset to the features to analyse."
+            f"{GENE_TYPE!r}. Subset to the features to analyse."
         )
     return np.flatnonzero(is_gene) if is_gene.any() else np.arange(len(var))
 

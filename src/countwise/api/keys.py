@@ -28,8 +28,6 @@ INTEGRATED = "X_integrated"
 INTEGRATION = "integrated"
 
 FEATURE_TYPES = "feature_types"
-GENE_EXPRESSION = "Gene Expression"
-"""What Cell Ranger calls a gene in ``var["feature_types"]``."""
 
 RUN = "countwise"
 """The entry of `uns` that records a whole run, as `run.json` does."""

@@ -83,7 +83,6 @@ class Fold:
         self.seen, self._hidden = (_packed(study, part, usable) for part in parts)
         self._depth = study.counts.margins.cell_totals[usable]
         self._samples = sample_codes(self.seen, sample)[0]
-        self._log_depth = _less_group_means(np.log(self._depth)[:, None], self._samples)
         self._seed = seed
         self._judges: list[np.ndarray] = []
 
@@ -101,6 +100,7 @@ class Fold:
                 scores = pca(values, n_comps, seed=self._seed, looseness=ROUGH).scores
             self._judges.append(_less_group_means(scores, self._samples).astype(np.float32))
         self._squares = np.array([np.square(p, dtype=float).sum() or 1 for p in self._judges])
+        self._log_depth = _less_group_means(np.log(self._depth)[:, None], self._samples)
         self._residuals = self._less_depth(slice(None))
 
     def agreement(self, links: Links) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from countwise.choosing.held_out import Fold, Links, pooled
-from countwise.core.groups import membership
+from countwise.core.groups import links_between, membership
 from countwise.steps.labels import by_size
 
 _ADJOINING = 0.01
@@ -27,8 +27,7 @@ def merge_alike(
 
     The weakest split goes first, and two clusters are always left.
     """
-    members = membership(labels, labels.max() + 1)
-    between = (members.T @ sparse.csr_array(graph) @ members).toarray()
+    between = links_between(graph, labels, labels.max() + 1)
     group = np.arange(len(between))
     for support in (_worth_its_links(labels, between, folds), _has_structure(labels, folds, links)):
         known: dict[tuple[bytes, bytes], float] = {}

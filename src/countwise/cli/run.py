@@ -11,7 +11,7 @@ from typer import Context, Option
 
 from countwise.cli import options as shared
 from countwise.cli.config import Config
-from countwise.cli.terminal import working
+from countwise.cli.terminal import importing, working
 
 if TYPE_CHECKING:
     from countwise.pipeline.samples import Located
@@ -121,12 +121,13 @@ def _run(find: Callable[[], "Located"], given: dict[str, Any], output: Path) -> 
     start = time.perf_counter()
     manner = {name: given[name] for name in ("quiet", "as_json")}
     with working(**manner):
-        from countwise.api import keys
-        from countwise.cli.summary import print_summary
-        from countwise.io.atomic import staged
-        from countwise.outputs import run as outputs
-        from countwise.pipeline.analysis import analyse
-        from countwise.pipeline.settings import Settings
+        with importing():
+            from countwise.api import keys
+            from countwise.cli.summary import print_summary
+            from countwise.io.atomic import staged
+            from countwise.outputs import run as outputs
+            from countwise.pipeline.analysis import analyse
+            from countwise.pipeline.settings import Settings
 
         source = find()
         parsed: dict[str, Any] = given | {

@@ -1,5 +1,6 @@
 """What a command shows while it works, and when it fails."""
 
+import gc
 import json
 import signal
 import sys
@@ -34,6 +35,17 @@ def working(*, quiet: bool = False, as_json: bool = False) -> Iterator[None]:
         signal.signal(signal.SIGTERM, earlier)
     for message in warnings:
         say("Warning", message)
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """The libraries make half a million lasting objects, which need no sweeping, now or later."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def say(kind: str, message: str) -> None:

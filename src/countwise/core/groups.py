@@ -20,6 +20,12 @@ def membership(codes: np.ndarray, n_groups: int) -> sparse.csr_array:
     return sparse.csr_array((ones, (items, codes[items])), (len(codes), n_groups))
 
 
+def links_between(graph: sparse.spmatrix, codes: np.ndarray, n_groups: int) -> np.ndarray:
+    """Groups x groups: the total weight of the links from the cells of one to those of another."""
+    cells = membership(codes, n_groups)
+    return (cells.T @ sparse.csr_array(graph) @ cells).toarray()
+
+
 def block_sums(
     block: Block, values: np.ndarray, codes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

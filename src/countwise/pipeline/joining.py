@@ -8,6 +8,7 @@ import pandas as pd
 from countwise.api import keys
 from countwise.api.genes import expression_features, gene_ids, gene_symbols
 from countwise.errors import InputError, plural, some
+from countwise.io.assembly import GENE_TYPE
 from countwise.io.sample_list import PATH, SAMPLE
 
 _LEAST_SHARED = 0.1
@@ -39,7 +40,7 @@ def joined_genes(tables: list[pd.DataFrame]) -> tuple[pd.DataFrame, list[np.ndar
             var[name] = _categories(var[name])
     if keys.FEATURE_TYPES in var:
         # A file that names no types holds genes.
-        types = var[keys.FEATURE_TYPES].astype(object).fillna(keys.GENE_EXPRESSION)
+        types = var[keys.FEATURE_TYPES].astype(object).fillna(GENE_TYPE)
         var[keys.FEATURE_TYPES] = types.astype("category")
     var[keys.IN_ALL_SAMPLES] = np.bincount(places, minlength=len(everything)) == len(distinct)
     return var, [columns[kind] for kind in kinds]
