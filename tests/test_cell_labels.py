@@ -31,14 +31,19 @@ def labels_in(tmp_path):
     return read
 
 
-def test_a_workbook_may_begin_with_other_worksheets(tmp_path):
+@pytest.mark.parametrize("columns", [["barcode", "type"], ["type", "barcode"]])
+def test_the_first_worksheet_that_names_the_cells_is_read(tmp_path, columns):
+    cells = ["c1", "c2", "c3"]
+    sheets = {
+        "empty": pd.DataFrame(),
+        "legend": pd.DataFrame({"column": ["barcode", "type"], "meaning": ["a cell", "its type"]}),
+        "types": pd.DataFrame({"barcode": cells, "type": ["T", "B", "T"]})[columns],
+        "quality": pd.DataFrame({"barcode": cells, "passed": ["yes", "no", "yes"]}),
+    }
     with pd.ExcelWriter(file := tmp_path / "labels.xlsx") as book:
-        pd.DataFrame().to_excel(book, sheet_name="empty")
-        pd.DataFrame({"note": ["First pass"]}).to_excel(book, sheet_name="notes")
-        pd.Series(["T", "B", "T"], ["c1", "c2", "c3"], name="type").to_excel(
-            book, sheet_name="cells"
-        )
-    assert list(read_labels(file, pd.Index(["c3", "c2", "c1"]))) == ["T", "B", "T"]
+        for name, sheet in sheets.items():
+            sheet.to_excel(book, sheet_name=name, index=False)
+    assert list(read_labels(file, pd.Index(cells))) == ["T", "B", "T"]
 
 
 @pytest.mark.parametrize("form", TABLES)

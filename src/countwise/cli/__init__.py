@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import os
 from importlib.metadata import version
 from typing import Annotated
 
@@ -51,9 +50,7 @@ def countwise(
 
 
 def main() -> None:
-    # We thread BLAS's calls ourselves. Its own threads would only spin while the libraries load.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    # The libraries make a million lasting objects, which need no sweeping as they load or at exit.
+    # Most objects belong to the libraries, and need no frequent sweeping, nor any at exit.
     gc.set_threshold(_OBJECTS_PER_SWEEP)
     atexit.register(gc.freeze)
     app(prog_name="countwise")

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -39,7 +40,13 @@ def working(*, quiet: bool = False, as_json: bool = False) -> Iterator[None]:
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """The libraries make half a million lasting objects, which need no sweeping, now or later."""
+    """Load the libraries faster, unless a program that calls the command has loaded them."""
+    if "numpy" in sys.modules:
+        yield
+        return
+    # A run threads BLAS's calls itself, so BLAS's own threads would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Nearly all the objects that are made here last.
     gc.disable()
     try:
         yield

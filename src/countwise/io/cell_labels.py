@@ -1,14 +1,12 @@
 """A table of cells' labels, as Loupe, pandas, R or a spreadsheet writes it."""
 
-import csv
 import re
 from pathlib import Path
 
 import pandas as pd
 
 from countwise.errors import InputError, plural, some, warn
-from countwise.io.damage import reading
-from countwise.io.sheets import read_sheet, readings_of, table_of
+from countwise.io.sheets import Reading, readings_of, table_of, table_under
 
 _CELLS = "(cells)"
 _CELL_HEADING = re.compile(r"(?i)(cell|barcode)s?([ _.]?(id|name|barcode)s?)?")
@@ -23,9 +21,7 @@ def read_labels(file: Path, cells: pd.Index, column: str | None = None) -> pd.Ca
     The cells are in the first column, or in one that is headed "cell" or "barcode". `column` names
     that of the labels, if there are several others.
     """
-    sheet = _named_by_first_column(file, cells)
-    if sheet is None:
-        sheet = _named_by_heading(file, cells)
+    sheet = _sheet_of(file, cells)
     given = sheet[_label_column(file, sheet.columns, column)].dropna()
     if given.empty:
         raise InputError(f"The column {given.name!r} of {file} is empty.")
@@ -47,19 +43,20 @@ def read_labels(file: Path, cells: pd.Index, column: str | None = None) -> pd.Ca
     return pd.Categorical(labels.reindex(cells), categories)
 
 
-def _named_by_first_column(file: Path, cells: pd.Index) -> pd.DataFrame | None:
-    """Its heading may be anything: pandas leaves it empty, and R leaves it out."""
-    known = set(cells)
-    with reading(file, failures=(OSError, csv.Error)):
-        readings = readings_of(file)
+def _sheet_of(file: Path, cells: pd.Index) -> pd.DataFrame:
+    """Indexed by cell, from the first reading of the file that names any of these."""
+    known, readings = set(cells), readings_of(file)
     for rows in readings:
         lines = [line for _, line in rows]
+        # The first column's heading may be anything: pandas leaves it empty, and R leaves it out.
         ours = [at for at, line in enumerate(lines) if line[1:] and _unguarded(line[0]) in known]
         if ours:
             headings = _headings(lines[: ours[0]], min(len(lines[at]) for at in ours))
             sheet = table_of(file, [_CELLS, *headings], rows[ours[0] :])
             return sheet.dropna(subset=_CELLS).set_index(_CELLS)
-    return None
+        if any(_unguarded(field) in known for line in lines for field in line[1:]):
+            return _named_by_heading(file, [rows], cells)
+    return _named_by_heading(file, readings, cells)
 
 
 def _headings(above: list[list[str]], width: int) -> list[str]:
@@ -69,9 +66,9 @@ def _headings(above: list[list[str]], width: int) -> list[str]:
     return headings if any(headings) else [f"column {number}" for number in range(2, width + 1)]
 
 
-def _named_by_heading(file: Path, cells: pd.Index) -> pd.DataFrame:
+def _named_by_heading(file: Path, readings: list[Reading], cells: pd.Index) -> pd.DataFrame:
     wanted = f"cell or barcode, nor a first column with names like {some(cells[:2])}"
-    sheet = read_sheet(file, _CELL_HEADING, wanted)
+    sheet = table_under(file, readings, _CELL_HEADING, wanted)
     key = next(name for name in sheet if _CELL_HEADING.fullmatch(name))
     return sheet.dropna(subset=key).set_index(key)
 

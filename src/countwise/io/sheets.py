@@ -17,6 +17,7 @@ _LINES_ABOVE_HEADER = 30
 
 _Row = tuple[int, list[str]]
 """A line's number and its fields."""
+Reading = list[_Row]
 
 
 def read_sheet(file: Path, key: re.Pattern[str], wanted: str) -> pd.DataFrame:
@@ -24,28 +25,39 @@ def read_sheet(file: Path, key: re.Pattern[str], wanted: str) -> pd.DataFrame:
 
     Every value stays text, so "001" and "NA" are what they say. An empty one is missing.
     """
-    with reading(file, failures=(OSError, csv.Error)):
-        if not file.is_file():
-            raise InputError(f"There is no file at {file}. Check the path.")
-        for rows in readings_of(file):
-            for at, (_, header) in enumerate(rows[:_LINES_ABOVE_HEADER]):
-                if any(key.fullmatch(field) for field in header):
-                    return table_of(file, header, rows[at + 1 :])
+    return table_under(file, readings_of(file), key, wanted)
+
+
+def table_under(
+    file: Path, readings: list[Reading], key: re.Pattern[str], wanted: str
+) -> pd.DataFrame:
+    """Like `read_sheet`, from the first of these readings that has such a heading."""
+    for rows in readings:
+        for at, (_, header) in enumerate(rows[:_LINES_ABOVE_HEADER]):
+            if any(key.fullmatch(field) for field in header):
+                return table_of(file, header, rows[at + 1 :])
     raise InputError(f"{file} has no header line with a column named {wanted}.")
 
 
-def readings_of(file: Path) -> list[list[_Row]]:
-    """The rows of each worksheet, or under each possible separator, the most telling first."""
-    if file.suffix.lower() == ".xlsx":
-        with reading(file, failures=(Exception,)):
-            sheets = pd.read_excel(file, sheet_name=None, header=None, dtype=str, na_filter=False)
-        return [list(map(_row, count(1), sheet.to_numpy())) for sheet in sheets.values()]
-    lines = list(filled_lines(file))
-    readings = [_split(lines, separator) for separator in _SEPARATORS]
+def readings_of(file: Path) -> list[Reading]:
+    """One for each worksheet in turn, or for each possible separator, the most telling first."""
+    with reading(file, failures=(OSError, csv.Error)):
+        if not file.is_file():
+            raise InputError(f"There is no file at {file}. Check the path.")
+        if file.suffix.lower() == ".xlsx":
+            return _worksheets(file)
+        lines = list(filled_lines(file))
+        readings = [_split(lines, separator) for separator in _SEPARATORS]
     return sorted(readings, key=lambda rows: -sum(len(row) > 1 for _, row in rows))
 
 
-def _split(lines: list[Line], separator: str) -> list[_Row]:
+def _worksheets(file: Path) -> list[Reading]:
+    with reading(file, failures=(Exception,)):
+        sheets = pd.read_excel(file, sheet_name=None, header=None, dtype=str, na_filter=False)
+    return [list(map(_row, count(1), sheet.to_numpy())) for sheet in sheets.values()]
+
+
+def _split(lines: list[Line], separator: str) -> Reading:
     texts = (f"{line.text}\n" for line in lines)
     reader = csv.reader(texts, delimiter=separator, skipinitialspace=True)
     return [_row(lines[reader.line_num - 1].number, fields) for fields in reader]

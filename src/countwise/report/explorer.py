@@ -92,10 +92,9 @@ def _genes(adata: AnnData, markers: pd.DataFrame, cells: np.ndarray) -> list[dic
     # Cells on disk are read fastest in their own order.
     in_order, places = np.unique(cells, return_inverse=True)
     expression = log_expression(adata, find_genes(adata.var, list(markers["gene"])), cells=in_order)
-    columns = expression.T.toarray()
     genes = []
-    for gene, symbol, column in zip(markers["gene"], markers["symbol"], columns, strict=True):
-        values = column[places]
+    for gene, symbol, column in zip(markers["gene"], markers["symbol"], expression.T, strict=True):
+        values = column.toarray()[0, places]
         detected, highest = values > 0, float(values.max()) or 1.0
         genes.append(
             {

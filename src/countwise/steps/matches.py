@@ -168,7 +168,7 @@ def _match(squared: np.float32, index: int) -> np.int64:
 
 @inline
 def _replace_worst(matches: np.ndarray, match: np.int64) -> None:
-    """If `match` is better. They stay in falling order: with no branch, that beats a heap."""
+    """If `match` is better. Up to some hundreds, a sorted row beats a heap: it needs no branch."""
     for place in range(len(matches) - 1):
         matches[place] = max(matches[place + 1], min(matches[place], match))
     matches[-1] = min(matches[-1], match)
