@@ -73,18 +73,18 @@ def _scale_genes(indices: np.ndarray, values: np.ndarray, factors: np.ndarray) -
 
 @inline
 def log1p_of(x: np.float32) -> np.float32:
-    """Within 3e-7 of `log1p`, relatively. A call to the C library would stop vectorisation."""
-    rounded = _ONE + x
-    # rounded = 2**exponent * mantissa, with the mantissa between sqrt(1/2) and sqrt(2).
-    exponent = (_bits(rounded) - _ROOT_HALF_BITS) >> _MANTISSA_BITS
-    mantissa = _from_bits(np.int32(_bits(rounded) - (exponent << _MANTISSA_BITS)))
-    # log(mantissa) = 2 atanh(s), by its series.
-    s = (mantissa - _ONE) / (mantissa + _ONE)
+    """Within 3e-7 of `log1p`, relatively, up to 1e38. The C library's would stop vectorisation."""
+    # 1 + x = 2**exponent * (1 + rest), with 1 + rest between sqrt(1/2) and sqrt(2).
+    exponent = np.int32(_bits(_ONE + x) - _ROOT_HALF_BITS) >> _MANTISSA_BITS
+    halvings = _from_bits(np.int32((127 - exponent) << _MANTISSA_BITS))
+    # In this order, the digits that 1 + x rounds away are kept.
+    rest = x * halvings + (halvings - _ONE)
+    # log(1 + rest) = 2 atanh(s), by its series.
+    s = rest / (rest + np.float32(2))
     t = s * s
     series = np.float32(2 / 5) + t * (np.float32(2 / 7) + t * np.float32(2 / 9))
-    log_mantissa = s * (np.float32(2) + t * (np.float32(2 / 3) + t * series))
-    lost_in_rounding = (x - (rounded - _ONE)) / rounded
-    return np.float32(np.int32(exponent)) * np.float32(np.log(2)) + log_mantissa + lost_in_rounding
+    log_rest = s * (np.float32(2) + t * (np.float32(2 / 3) + t * series))
+    return np.float32(np.int32(exponent)) * np.float32(np.log(2)) + log_rest
 
 
 @inline

@@ -2,19 +2,18 @@
 
 import io
 import re
-import struct
 from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
+from countwise.core.jit import kernel
 from countwise.io.limits import check_claim, check_shape, require_room
 
 _BYTES_PER_NAME = 64
 _COUNT_MATRIX = re.compile(r"(raw/)?X|layers/.*")
 _HEAP_SIGNATURE = b"GCOL\x01"
-# A heap and each object in it start with 16 bytes that end in their size.
-_HEAP_HEADER, _OBJECT_HEADER = struct.Struct("<8xQ"), struct.Struct("<H6xQ")
 
 
 def check_hdf5(file: Path, group: str = "/", in_blocks: tuple[str, ...] = ()) -> None:
@@ -79,15 +78,23 @@ class _HeapCheckingFile(io.FileIO):
     def _check_heap(self, start: int) -> None:
         end = self.seek(0, io.SEEK_END)
         self.seek(start)
-        (size,) = _HEAP_HEADER.unpack(self.read(_HEAP_HEADER.size).ljust(_HEAP_HEADER.size))
+        size = int.from_bytes(self.read(16)[8:], "little")
         if start + size > end:
             raise ValueError("its strings run past its end")
         self.seek(start)
-        heap, at = self.read(size), _HEAP_HEADER.size
-        while at + _OBJECT_HEADER.size <= len(heap):
-            index, length = _OBJECT_HEADER.unpack_from(heap, at)
-            # Object 0 is the free space, whose size includes its header. Others are padded to 8.
-            step = _OBJECT_HEADER.size + -(-length // 8) * 8 if index else length
-            if not 0 < step <= size - at:
-                raise ValueError("the sizes of its strings do not add up")
-            at += step
+        if not _sizes_add_up(np.frombuffer(self.read(size), "<i8", size // 8)):
+            raise ValueError("the sizes of its strings do not add up")
+
+
+@kernel
+def _sizes_add_up(words: np.ndarray) -> bool:
+    """A heap and each object in it start with two words, the second of which is their size."""
+    at = 2
+    while at + 2 <= len(words):
+        # Object 0 is the free space, whose size includes those two. Others are padded to words.
+        is_free, size = words[at] & 0xFFFF == 0, words[at + 1]
+        step = size // 8 if is_free else 2 + (size + 7) // 8
+        if size < 0 or (is_free and size % 8) or not 0 < step <= len(words) - at:
+            return False
+        at += step
+    return True

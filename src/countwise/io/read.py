@@ -123,11 +123,7 @@ def _open_stored(file: Path, found: Format, genome: str | None) -> Stored | None
     if found.read is not _read_h5ad or genome is not None:
         return None
     _check_h5ad(file, in_blocks=("X", "layers", "raw"))
-    if (stored := open_stored(file, h5ad.open_root(file))) is not None:
-        stored.annotations.uns.pop(INPUT_KEY, None)
-        with reading(file):
-            h5ad.check_matrices(stored.annotations)
-    return stored
+    return open_stored(file, h5ad.open_root(file))
 
 
 def _in_memory(rows: StoredRows) -> Any:

@@ -13,7 +13,8 @@ from scipy import sparse
 from countwise.core.rows import Rows
 from countwise.errors import InputError
 from countwise.io.damage import check_compressed, check_pointers, reading
-from countwise.io.h5ad import open_root
+from countwise.io.h5ad import check_matrices, open_root
+from countwise.io.notes import INPUT_KEY
 
 _ANNOTATIONS = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns")
 _ENCODINGS = ("csr_matrix", "csc_matrix", "array")
@@ -91,21 +92,24 @@ def _reopened(path: Path, name: str, shape: tuple[int, int], n_entries: int) -> 
 class Stored(NamedTuple):
     """A data set's annotations, and its matrices by their places: X, layers/NAME and raw/X."""
 
-    annotations: AnnData
+    path: Path
+    annotations: dict[str, Any]
     matrices: dict[str, StoredRows]
     raw: dict[str, Any]
 
     def assembled(self, convert: Callable[[StoredRows], Any], *, with_x: bool) -> AnnData:
         """The annotations, with each matrix in its place in the form that `convert` gives."""
-        slots = {name: getattr(self.annotations, name) for name in _ANNOTATIONS}
-        layers = {
-            place.removeprefix("layers/"): convert(rows)
-            for place, rows in self.matrices.items()
-            if place.startswith("layers/")
-        }
         raw = self.raw | {"X": convert(self.matrices["raw/X"])} if self.raw else None
-        x = convert(self.matrices["X"]) if with_x else None
-        return AnnData(x, layers=layers, raw=raw, **slots)
+        with reading(self.path, failures=(Exception,)):
+            adata = AnnData(raw=raw, **self.annotations)
+            check_matrices(adata)
+        adata.uns.pop(INPUT_KEY, None)
+        for place, rows in self.matrices.items():
+            if place.startswith("layers/"):
+                adata.layers[place.removeprefix("layers/")] = convert(rows)
+        if with_x:
+            adata.X = convert(self.matrices["X"])
+        return adata
 
 
 def open_stored(path: Path, root: Any) -> Stored | None:
@@ -121,16 +125,16 @@ def open_stored(path: Path, root: Any) -> Stored | None:
             e is None or e.attrs.get("encoding-type") not in _ENCODINGS for e in elements.values()
         ):
             return None
-        annotations = AnnData(**_read_parts(root, _ANNOTATIONS))
+        annotations = _read_parts(root, _ANNOTATIONS)
         raw = _read_parts(root["raw"], ("var", "varm")) if has_raw else {}
         matrices = {place: StoredRows(path, element) for place, element in elements.items()}
         for place, matrix in matrices.items():
             shape = matrix.shape[:: -1 if matrix.is_turned else 1]
-            var = raw["var"] if place == "raw/X" else annotations.var
-            if shape != (expected := (annotations.n_obs, len(var))):
+            var = (raw if place == "raw/X" else annotations)["var"]
+            if shape != (expected := (len(annotations["obs"]), len(var))):
                 raise ValueError(f"{place} has shape {shape}, and its annotations {expected}")
             matrix.pointers()
-    return Stored(annotations, matrices, raw)
+    return Stored(path, annotations, matrices, raw)
 
 
 def _read_parts(group: Any, names: tuple[str, ...]) -> dict[str, Any]:
