@@ -51,8 +51,9 @@ def test_packing_keeps_every_count(matrix, factor, random):
 def test_products_take_every_entry_once_in_any_order_of_genes(n_cells, n_genes, density, shuffled):
     rng = np.random.default_rng(n_genes)
     matrix = (rng.random((n_cells, n_genes)) < density) * rng.integers(1, 9, n_genes)
-    order = rng.permutation(n_genes) if shuffled else np.arange(n_genes)
-    block = as_counts(matrix).select(genes=order).read(slice(0, n_cells))
+    block = as_counts(matrix).read(slice(0, n_cells))
+    if shuffled:  # Some genes then come twice.
+        block = block.with_genes(rng.integers(n_genes, size=n_genes, dtype=np.uint32), n_genes)
     values = block.data.astype(np.float32)
     genes, cells = (rng.integers(9, size=(size, LANES)) for size in (n_genes, n_cells))
 

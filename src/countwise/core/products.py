@@ -6,15 +6,16 @@ from queue import Empty, SimpleQueue
 import numpy as np
 
 from countwise.core.block import Block
-from countwise.core.instructions import prefetch
+from countwise.core.instructions import lowest_bit, prefetch
 from countwise.core.jit import fast_kernel, inline, kernel
 from countwise.core.lanes import LANES, add_multiple, load_row, new_panel, store_row
 from countwise.core.parallel import thread_count
 
 # The genes' panel outgrows the cache, so both products visit a tile of cells x genes at a time.
-# A gathered tile gives each of its genes and cells so many entries; a scattered one fills 512 kB.
+# A gathered tile gives each of its genes and cells so many entries.
 _ENTRIES_PER_GENE, _ENTRIES_PER_CELL = 24, 32
-_SCATTERED_GENES = 2048
+# A scattered tile has a cell for each bit of a word.
+_TILE_CELLS, _TILE_GENES = 64, 512
 
 
 def add_product(block: Block, values: np.ndarray, genes: np.ndarray, cells: np.ndarray) -> None:
@@ -64,10 +65,6 @@ def _move_into(total: np.ndarray, term: np.ndarray) -> None:
         term[entry] = 0
 
 
-# Each cell's entries are taken in their own order, and the last tile takes all that are left. So
-# the tiles change no sum, and genes that are out of order cost only time.
-
-
 @kernel
 def _gather(
     indptr: np.ndarray,
@@ -78,6 +75,7 @@ def _gather(
     height: int,
     width: int,
 ) -> None:
+    """The last tile takes all that is left, so genes that are out of order cost only time."""
     reached = indptr[:-1].astype(np.uint64)
     for top in range(0, len(reached), height):
         for edge in range(width, len(genes) + width, width):
@@ -95,15 +93,42 @@ def _gather(
 def _scatter(
     indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, cells: np.ndarray, out: np.ndarray
 ) -> None:
+    """Each tile is first sorted by gene, so that a gene's sum stays in registers."""
     reached = indptr[:-1].astype(np.uint64)
-    for edge in range(_SCATTERED_GENES, len(out) + _SCATTERED_GENES, _SCATTERED_GENES):
-        for row in range(len(reached)):
-            cell, entry, stop = load_row(cells, row), reached[row], indptr[row + 1]
-            while entry < stop and indices[entry] < edge:
-                gene = indices[entry]
-                store_row(out, gene, add_multiple(load_row(out, gene), values[entry], cell))
-                entry += np.uint64(1)
-            reached[row] = entry
+    # Rows whose length is a power of two would compete for the same places in the cache.
+    tile = np.empty((_TILE_GENES, _TILE_CELLS + 16), np.float32)
+    filled = np.zeros(_TILE_GENES, np.int64)
+    for top in range(0, len(reached), _TILE_CELLS):
+        for left in range(0, len(out), _TILE_GENES):
+            for row in range(top, min(top + _TILE_CELLS, len(reached))):
+                entry, stop, bit = reached[row], indptr[row + 1], 1 << (row - top)
+                while entry < stop and indices[entry] < left + _TILE_GENES:
+                    gene, value = indices[entry], values[entry]
+                    column = np.uint64(gene - left)
+                    if gene < left or filled[column] & bit:  # Out of order, or repeated.
+                        total = add_multiple(load_row(out, gene), value, load_row(cells, row))
+                        store_row(out, gene, total)
+                    else:
+                        filled[column] |= bit
+                        tile[column, np.uint64(row - top)] = value
+                    entry += np.uint64(1)
+                reached[row] = entry
+                _ready_for_next_tile(indices, values, entry)
+            _empty_tile(tile, filled, cells[top:], out[left:])
+
+
+@inline
+def _empty_tile(tile: np.ndarray, filled: np.ndarray, cells: np.ndarray, out: np.ndarray) -> None:
+    for gene in range(len(filled)):
+        rows = filled[gene]
+        if not rows:
+            continue
+        total, filled[gene] = load_row(out, gene), 0
+        while rows:
+            row = lowest_bit(rows)
+            total = add_multiple(total, tile[gene, np.uint64(row)], load_row(cells, row))
+            rows &= rows - 1
+        store_row(out, gene, total)
 
 
 @inline
