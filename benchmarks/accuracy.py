@@ -14,6 +14,7 @@ import countwise as cw
 
 SAMPLE_CELLS, BLOCK_CELLS = 1000, 5000
 UMAP_NEIGHBORS = 15
+MOST_GENES_FOR_EXACT_PCA = 5000
 
 
 def score(result: Path, tool: str) -> dict[str, float]:
@@ -26,7 +27,10 @@ def score(result: Path, tool: str) -> dict[str, float]:
             graph = read_elem(root["obsp/distances"])
             pca, umap = obsm["X_pca"], obsm.get("X_umap")
             found = np.split(graph.indices, graph.indptr[1:-1])
-        captured = pca.var(axis=0, dtype=float).sum() / best_variance(root, tool, pca.shape[1])
+        scores = {}
+        if read_elem(root["var/highly_variable"]).sum() <= MOST_GENES_FOR_EXACT_PCA:
+            best = best_variance(root, tool, pca.shape[1])
+            scores["variance, %"] = 100 * pca.var(axis=0, dtype=float).sum() / best
 
     cells = np.random.default_rng(0).permutation(len(obs))[:SAMPLE_CELLS]
     listed = [np.setdiff1d(found[cell], [cell]) for cell in cells]
@@ -40,7 +44,7 @@ def score(result: Path, tool: str) -> dict[str, float]:
         pairs = zip(exact, drawn, strict=True)
         return float(np.mean([np.isin(true[:UMAP_NEIGHBORS], near) for true, near in pairs]))
 
-    scores = {"variance, %": 100 * captured, "clusters": obs["cluster"].nunique()}
+    scores["clusters"] = obs["cluster"].nunique()
     if "label" in obs:
         scores["ARI"] = adjusted_rand_index(obs["label"], obs["cluster"])
     if umap is not None:
