@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from countwise.core.sparse_low_rank import Basis
+from countwise.core.basis import Basis
 
 _TOLERANCE = 5e-7
 _NODE_COUNTS = (16, 32, 64, 128)

@@ -10,32 +10,19 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
+from countwise.core.basis import Basis
 from countwise.core.block import Block
 from countwise.core.counts import PIECE_CELLS, added
 from countwise.core.groups import block_sums
-from countwise.core.jit import fast_inline, fast_kernel, kernel
-from countwise.core.lanes import LANES, as_panel, new_panel
+from countwise.core.jit import fast_kernel, kernel
+from countwise.core.lanes import LANES, as_panel
 from countwise.core.parallel import pieces
 from countwise.core.products import GeneSums, add_product
 from countwise.core.transformed import Moments, Transformed
 
 # Of a panel in double precision.
 _GENES_IN_CACHE = 512
-
-
-class Basis(NamedTuple):
-    """A block's rows of the basis. Row `c` is `weights[c]`, placed from column `first[c]` on."""
-
-    first: np.ndarray
-    weights: np.ndarray
-
-    def to_csr(self, rank: int) -> sparse.csr_array:
-        n_cells, width = self.weights.shape
-        columns = self.first[:, None] + np.arange(width)
-        indptr = width * np.arange(n_cells + 1)
-        return sparse.csr_array((self.weights.ravel(), columns.ravel(), indptr), (n_cells, rank))
 
 
 class SparsePlusLowRank(Transformed):
@@ -101,7 +88,6 @@ class SparsePlusLowRank(Transformed):
 
     def gram_product(self, vectors: np.ndarray) -> np.ndarray:
         product = _Product(self, vectors)
-
         by_basis = np.zeros((self._profile_and_mean.shape[1], LANES))
 
         def there_and_back(run: Iterator[Block]) -> tuple[np.ndarray, np.ndarray]:
@@ -109,7 +95,7 @@ class SparsePlusLowRank(Transformed):
 
             def terms() -> Iterator[tuple[Block, np.ndarray, np.ndarray]]:
                 for pattern, values, basis, scores in map(product.of, run):
-                    _add_by_basis(*basis, scores, low_rank)
+                    basis.add_transposed_product(scores, low_rank)
                     yield pattern, values, scores
 
             return self._gene_sums.product(terms()), low_rank
@@ -154,42 +140,10 @@ class _Product:
 
     def of(self, block: Block) -> _BlockProduct:
         pattern, values = self._matrix.sparse_term(block)
-        first, weights = self._matrix.basis(block)
-        basis, scores = Basis(first, np.ascontiguousarray(weights)), new_panel(block.n_cells)
-        _low_rank_scores(*basis, self._reduced, scores)
+        basis = self._matrix.basis(block)
+        scores = basis.centred_product(self._reduced)
         add_product(pattern, values, self._panel, scores)
         return _BlockProduct(pattern, values, basis, scores)
-
-
-@fast_kernel
-def _low_rank_scores(
-    first: np.ndarray, weights: np.ndarray, reduced: np.ndarray, scores: np.ndarray
-) -> None:
-    total = np.empty(LANES)
-    for row in range(len(first)):
-        for lane in range(LANES):
-            total[lane] = -reduced[-1, lane]
-        for k, weight in enumerate(weights[row]):
-            _add_multiple(total, weight, reduced[first[row] + k])
-        for lane in range(LANES):
-            scores[row, lane] = total[lane]
-
-
-@fast_kernel
-def _add_by_basis(
-    first: np.ndarray, weights: np.ndarray, scores: np.ndarray, sums: np.ndarray
-) -> None:
-    for row in range(len(first)):
-        for k, weight in enumerate(weights[row]):
-            _add_multiple(sums[first[row] + k], weight, scores[row])
-        _add_multiple(sums[-1], -1.0, scores[row])
-
-
-@fast_inline
-def _add_multiple(total: np.ndarray, factor: float, row: np.ndarray) -> None:
-    # A length that is not known when compiling keeps the loop whole, so that it vectorises.
-    for lane in range(len(total)):
-        total[lane] += factor * row[lane]
 
 
 @kernel

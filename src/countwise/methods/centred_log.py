@@ -8,11 +8,11 @@ from typing import Self
 import numpy as np
 
 from countwise.core import elementwise
+from countwise.core.basis import Basis
 from countwise.core.block import Block
 from countwise.core.counts import Counts
 from countwise.core.depth_grid import ChebyshevGrid
 from countwise.core.jit import kernel
-from countwise.core.sparse_low_rank import Basis
 from countwise.methods.delta import Curve
 from countwise.methods.model import Cells, Transformation
 

@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 
 from countwise.core import elementwise
+from countwise.core.basis import Basis
 from countwise.core.block import Block
 from countwise.core.counts import Counts
-from countwise.core.sparse_low_rank import Basis
 from countwise.methods.delta import Curve
 from countwise.models.factors.objective import Form, Point, cell_columns
 from countwise.steps.pca import pca

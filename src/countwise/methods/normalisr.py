@@ -6,12 +6,13 @@ from typing import Self
 
 import numpy as np
 
+from countwise.core.basis import Basis
 from countwise.core.block import Block
 from countwise.core.counts import Counts
 from countwise.core.options import one_of
 from countwise.core.parallel import serial_blas
 from countwise.core.products import precise_product
-from countwise.core.sparse_low_rank import Basis, SparsePlusLowRank
+from countwise.core.sparse_low_rank import SparsePlusLowRank
 from countwise.errors import plural, warn
 from countwise.methods.model import Cells, Transformation
 from countwise.models.normalisr import (

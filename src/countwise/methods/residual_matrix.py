@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from countwise.core.basis import Basis
 from countwise.core.block import Block
 from countwise.core.counts import Counts
 from countwise.core.depth_grid import ChebyshevGrid, DepthGrid, LinearGrid
 from countwise.core.jit import kernel
-from countwise.core.sparse_low_rank import Basis, SparsePlusLowRank
+from countwise.core.sparse_low_rank import SparsePlusLowRank
 from countwise.methods.model import Cells
 from countwise.models.means import Means
 

@@ -6,13 +6,14 @@ from typing import Self
 
 import numpy as np
 
+from countwise.core.basis import Basis
 from countwise.core.block import Block
 from countwise.core.counts import Counts
 from countwise.core.histogram import count_histogram
 from countwise.core.memory import fits, require_memory
 from countwise.core.options import one_of, whole, within
 from countwise.core.room import room
-from countwise.core.sparse_low_rank import Basis, SparsePlusLowRank
+from countwise.core.sparse_low_rank import SparsePlusLowRank
 from countwise.core.transformed import dense_rows
 from countwise.errors import InputError
 from countwise.methods.model import Cells, Metric, Transformation

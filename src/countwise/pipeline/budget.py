@@ -32,9 +32,8 @@ def must_stream(stored: Stored, *, whole_run: bool) -> bool:
     if whole_run and x.is_sparse and not x.is_turned:
         require_room_for(int((np.diff(x.pointers()) >= _SURELY_A_CELL).sum()))
     held = sum(_bytes_held(rows, place == "X") for place, rows in stored.matrices.items())
-    return active_client() is not None or not fits(
-        held + working_bytes(len(stored.annotations["obs"]))
-    )
+    needed = held + working_bytes(len(stored.annotations["obs"]))
+    return active_client() is not None or not fits(needed)
 
 
 def _bytes_held(rows: StoredRows, is_x: bool) -> int:

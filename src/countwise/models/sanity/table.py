@@ -9,10 +9,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
+from countwise.core.basis import Basis
 from countwise.core.block import Block
 from countwise.core.jit import fast_kernel
 from countwise.core.parallel import ordered_map, pieces
-from countwise.core.sparse_low_rank import Basis
 from countwise.models.sanity.points import POOLED_BELOW, depth_grid
 
 Quantity = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
