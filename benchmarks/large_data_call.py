@@ -34,14 +34,14 @@ def with_countwise(options: argparse.Namespace, stack: ExitStack) -> dict[str, f
         readers += readers[0].children(recursive=True)
     embedded(options.warm_up)
 
-    in_passes, fold = [], Counts.fold
+    in_passes, fold = [], Counts._branches
 
     def timed_fold(*arguments, **keywords):
         start = time.perf_counter()
         yield from fold(*arguments, **keywords)
         in_passes.append(time.perf_counter() - start)
 
-    Counts.fold = timed_fold
+    Counts._branches = timed_fold
 
     def bytes_read() -> int:
         return sum(reader.io_counters().read_chars for reader in readers)

@@ -13,11 +13,12 @@ import countwise as cw
 from countwise.core import elementwise
 from countwise.core.cell_keys import cell_keys
 from countwise.core.depth_grid import ChebyshevGrid, LinearGrid
+from countwise.core.folding import branches, joined
 from countwise.core.histogram import count_histogram
 from countwise.core.lanes import LANES, as_panel
 from countwise.core.packed import PackedCounts
 from countwise.core.parallel import meanwhile, ordered_map
-from countwise.core.products import GeneSums, add_product
+from countwise.core.products import add_product, transposed_product
 from countwise.core.progress import tracked
 from countwise.core.scan import Scan
 from countwise.core.subsample import SubsampledCells
@@ -59,8 +60,19 @@ def test_products_take_every_entry_once_in_any_order_of_genes(n_cells, n_genes, 
 
     add_product(block, values, as_panel(genes), found := as_panel(cells))
     assert_array_equal(found, cells + block.to_csr() @ genes)
-    found = GeneSums(n_genes).product([(block, values, as_panel(cells))])
+    found = transposed_product([(block, values, as_panel(cells))], n_genes)
     assert_array_equal(found, block.to_csr().T @ cells)
+
+
+@given(st.integers(1, 400), st.integers(1, 20))
+def test_the_tree_of_joins_is_the_same_for_any_number_of_workers(n_leaves, n_workers):
+    def join(earlier, later):
+        return earlier, later
+
+    leaves = [(1, leaf) for leaf in range(n_leaves)]
+    cut = [leaves[branch] for branch in branches(n_leaves, n_workers)]
+    assert list(itertools.chain(*cut)) == leaves
+    assert joined([(len(own), joined(own, join)) for own in cut], join) == joined(leaves, join)
 
 
 @given(st.lists(st.lists(st.integers(-1, 5), max_size=4), min_size=1, max_size=4))

@@ -19,6 +19,7 @@ from typer.testing import CliRunner
 import countwise as cw
 from countwise.cli import app
 from countwise.core import counts as counts_module
+from countwise.core.cluster import cluster_map
 from countwise.core.on_disk import CountsOnDisk
 from countwise.core.progress import listening
 from countwise.core.rows import Rows
@@ -108,6 +109,22 @@ def test_every_method_is_the_same_on_a_cluster(method, small, cluster):
     in_memory = result_of(small[0].copy(), method)
     with Client(cluster):
         np.testing.assert_array_equal(result_of(cw.read(small[1], lazy=True), method), in_memory)
+
+
+def test_workers_that_add_up_their_own_runs_change_no_digit(adata, file, cluster, monkeypatch):
+    monkeypatch.setattr(counts_module, "_MIN_BLOCK", 20)
+    monkeypatch.setattr(counts_module, "_MIN_BLOCKS", 45)
+    in_memory, n_tasks = result_of(adata.copy(), "pearson_clip"), {}
+    with Client(cluster), listening(lambda activity, _, total: n_tasks.update({activity: total})):
+        found = result_of(cw.read(file, lazy=True), "pearson_clip")
+    np.testing.assert_array_equal(found, in_memory)
+    assert n_tasks["Finding components"] < 45 / 2
+
+
+def test_a_few_tasks_are_spread_over_the_workers(cluster):
+    with Client(cluster) as client:
+        processes = list(cluster_map(client, lambda _: os.getpid(), range(4)))
+    assert len(set(processes)) == 2
 
 
 def test_workers_make_the_passes_and_one_may_die(file, expected, cluster):

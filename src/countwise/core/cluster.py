@@ -9,6 +9,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import repeat
 from typing import Any, TypeVar
 
 from numba.core.dispatcher import Dispatcher
@@ -54,6 +55,11 @@ def connected(address: str | None) -> Iterator[None]:
         yield
 
 
+def worker_threads(client: Any) -> int:
+    """Those of all workers together, or one while they are still starting."""
+    return max(sum(client.nthreads().values()), 1)
+
+
 def cluster_map(
     client: Any, function: Callable[[Item], Result], items: Sequence[Item]
 ) -> Iterator[Result]:
@@ -62,14 +68,26 @@ def cluster_map(
         # Dask would have it scattered, but what is scattered is lost with its worker.
         warnings.filterwarnings("ignore", "Sending large graph")
         parcel = client.submit(bytes, _packed(function), pure=False)
-    name, n_threads = uuid.uuid4().hex, sum(client.nthreads().values())
+    name, most_waiting = uuid.uuid4().hex, _TASKS_PER_THREAD * worker_threads(client)
     waiting: deque[Any] = deque()
-    for item in items:
-        waiting.append(client.submit(_run, name, parcel, pickle.dumps(item), pure=False))
-        if len(waiting) > _TASKS_PER_THREAD * max(n_threads, 1):
+    for item, place in zip(items, _places(client), strict=False):
+        waiting.append(client.submit(_run, name, parcel, pickle.dumps(item), pure=False, **place))
+        if len(waiting) > most_waiting:
             yield pickle.loads(waiting.popleft().result())
     while waiting:
         yield pickle.loads(waiting.popleft().result())
+
+
+def _places(client: Any) -> Iterator[dict[str, Any]]:
+    """Where each task should preferably run.
+
+    Until it has over two tasks for each thread, Dask gives them all to the worker with the parcel.
+    """
+    workers = client.nthreads().items()
+    seats = sorted((thread, worker) for worker, count in workers for thread in range(count))
+    for _, worker in 2 * seats:
+        yield {"workers": worker, "allow_other_workers": True}
+    yield from repeat({})
 
 
 def _packed(function: Callable) -> bytes:

@@ -4,22 +4,24 @@ Algorithms see nothing else of the data. They map a function over the blocks, or
 need not know where the blocks lie or what runs them.
 
 A *block* is some consecutive cells, with bounds that follow from the number of cells. A *run* is
-the consecutive blocks that one task reads and adds up. A *piece* is a block of at most
+the consecutive blocks that are added up in turn. A *piece* is a block of at most
 `PIECE_CELLS` cells, for passes that gain from the cache.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from operator import iadd
 from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from countwise.core.block import Block
-from countwise.core.cluster import active_client, cluster_map
+from countwise.core.cluster import active_client, cluster_map, worker_threads
+from countwise.core.folding import Join, add_each, added, branches, joined
 from countwise.core.margins import Margins
 from countwise.core.memory import keep_freed_blocks, require_memory
 from countwise.core.parallel import ordered_map, pieces, serial_blas
@@ -91,28 +93,18 @@ class Counts(ABC):
     def fold(
         self,
         function: Callable[[Iterator[Block]], Result],
+        join: Join[Result],
         activity: str,
         *,
         max_cells: int = _MAX_BLOCK,
         in_pieces: bool = False,
-    ) -> Iterator[Result]:
-        """Make one pass, yielding `function` of each run of blocks in order.
+    ) -> Result:
+        """Make one pass, and `join` what `function` makes of each run of blocks.
 
         It may run on a cluster, so it must return little and write to nothing outside itself.
         `in_pieces` cuts the blocks small, which is faster if `function` has little to do for each.
         """
-        bounds = self.bounds(max_cells)
-        length = min(max(len(bounds) // _MIN_RUNS, 1), _MAX_RUN)
-        runs = [bounds[part] for part in pieces(len(bounds), length)]
-
-        def task(run: list[slice]) -> Result:
-            keep_freed_blocks()
-            return function(map(self.read, _in_pieces(run) if in_pieces else run))
-
-        client = active_client() if self.on_disk else None
-        results = ordered_map(task, runs) if client is None else cluster_map(client, task, runs)
-        with serial_blas():
-            yield from tracked(results, activity, len(runs))
+        return joined(self._branches(function, join, activity, max_cells, in_pieces), join)
 
     def sum(
         self, function: Callable[[Block], tuple], activity: str, *, max_cells: int = _MAX_BLOCK
@@ -121,8 +113,8 @@ class Counts(ABC):
 
         Single-precision arrays are added in double precision.
         """
-        return added(
-            self.fold(lambda run: added(map(function, run)), activity, max_cells=max_cells)
+        return self.fold(
+            lambda run: added(map(function, run)), add_each, activity, max_cells=max_cells
         )
 
     def stack(
@@ -130,13 +122,41 @@ class Counts(ABC):
     ) -> np.ndarray:
         """Fold by joining the rows that `function` returns for each block's cells."""
         stacked, start = np.empty(0), 0
-        for run in self.fold(lambda run: list(map(function, run)), activity, max_cells=max_cells):
-            for rows in run:
+        found = self._branches(lambda run: list(map(function, run)), iadd, activity, max_cells)
+        for _, parts in found:
+            for rows in parts:
                 if not start:
                     stacked = np.empty((self.n_cells, *rows.shape[1:]), rows.dtype)
                 stacked[start : start + len(rows)] = rows
                 start += len(rows)
         return stacked
+
+    def _branches(
+        self,
+        function: Callable[[Iterator[Block]], Result],
+        join: Join[Result],
+        activity: str,
+        max_cells: int,
+        in_pieces: bool = False,
+    ) -> Iterator[tuple[int, Result]]:
+        """Each task's number of runs, and their joined results. A thread's task is a single run."""
+        bounds = self.bounds(max_cells)
+        length = min(max(len(bounds) // _MIN_RUNS, 1), _MAX_RUN)
+        runs = [bounds[part] for part in pieces(len(bounds), length)] or [[]]
+
+        def task(branch: list[list[slice]]) -> tuple[int, Result]:
+            keep_freed_blocks()
+            blocks = (map(self.read, _in_pieces(run) if in_pieces else run) for run in branch)
+            return len(branch), joined(((1, function(run)) for run in blocks), join)
+
+        if self.on_disk and (client := active_client()) is not None:
+            work = [runs[branch] for branch in branches(len(runs), worker_threads(client))]
+            results = cluster_map(client, task, work)
+        else:
+            work = [[run] for run in runs]
+            results = ordered_map(task, work)
+        with serial_blas():
+            yield from tracked(results, activity, len(work))
 
     def select(
         self, *, cells: np.ndarray | None = None, genes: np.ndarray | None = None
@@ -179,7 +199,7 @@ class Counts(ABC):
         return self._find_margins()
 
     def _find_margins(self) -> Margins:
-        return Margins.joined(self.fold(Margins.of_run, "Adding up counts", in_pieces=True))
+        return self.fold(Margins.of_run, Margins.followed_by, "Adding up counts", in_pieces=True)
 
     def __getstate__(self) -> dict[str, Any]:
         """What was cached would outweigh the rest on its way to a worker."""
@@ -260,19 +280,3 @@ def _in_pieces(run: list[slice]) -> Iterator[slice]:
     for cells in run:
         for start in range(cells.start, cells.stop, PIECE_CELLS):
             yield slice(start, min(start + PIECE_CELLS, cells.stop))
-
-
-def _widened(part: Any) -> Any:
-    return part.astype(np.float64) if getattr(part, "dtype", None) == np.float32 else part
-
-
-def added(terms: Iterable[Sequence[Any]]) -> list[Any]:
-    """The sum of each of some statistics over the terms, in double precision."""
-    totals: list[Any] = []
-    for parts in terms:
-        if not totals:
-            totals = [_widened(part) for part in parts]
-            continue
-        for position, part in enumerate(parts):
-            totals[position] += part
-    return totals

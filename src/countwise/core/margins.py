@@ -34,6 +34,9 @@ class Margins(NamedTuple):
             genes = genes + part[2:]
         return cls(*np.hstack(cells), *genes)
 
+    def followed_by(self, later: "Margins") -> "Margins":
+        return self.joined([self, later])
+
 
 def _of_block(block: Block) -> Margins:
     cell_totals, genes = np.empty(block.n_cells, np.int64), np.zeros(block.n_genes, np.int64)

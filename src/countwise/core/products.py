@@ -1,15 +1,13 @@
 """Products of a block's sparse values with panels of `LANES` vectors, or with any columns."""
 
 from collections.abc import Iterable
-from queue import Empty, SimpleQueue
 
 import numpy as np
 
 from countwise.core.block import Block
 from countwise.core.instructions import lowest_bit, prefetch
 from countwise.core.jit import fast_kernel, inline, kernel
-from countwise.core.lanes import LANES, add_multiple, load_row, new_panel, store_row
-from countwise.core.parallel import thread_count
+from countwise.core.lanes import add_multiple, load_row, new_panel, store_row
 
 # The genes' panel outgrows the cache, so both products visit a tile of cells x genes at a time.
 # A gathered tile gives each of its genes and cells so many entries.
@@ -25,44 +23,14 @@ def add_product(block: Block, values: np.ndarray, genes: np.ndarray, cells: np.n
     _gather(block.indptr, block.indices, values, genes, cells, *tile)
 
 
-class GeneSums:
-    """Adds up the blocks' `S.T @ cells`, pass after pass.
-
-    Panels are used again, as fresh memory from the system costs three times the product itself.
-    """
-
-    def __init__(self, n_genes: int) -> None:
-        self._total = np.empty((n_genes, LANES))
-        self._spare: SimpleQueue[np.ndarray] = SimpleQueue()
-
-    def __reduce__(self) -> tuple:
-        return GeneSums, (len(self._total),)
-
-    def product(self, terms: Iterable[tuple[Block, np.ndarray, np.ndarray]]) -> np.ndarray:
-        """The sum over a run of blocks, each with its `values` and `cells`, on any thread."""
-        try:
-            genes = self._spare.get_nowait()
-        except Empty:
-            genes = new_panel(len(self._total))
-        for block, values, cells in terms:
-            _scatter(block.indptr, block.indices, values, cells, genes)
-        return genes
-
-    def total(self, products: Iterable[np.ndarray]) -> np.ndarray:
-        """The sum of one pass's terms, in double precision. It is valid until the next pass."""
-        self._total[:] = 0
-        for genes in products:
-            _move_into(self._total.ravel(), genes.ravel())
-            if self._spare.qsize() <= thread_count():
-                self._spare.put(genes)
-        return self._total
-
-
-@kernel
-def _move_into(total: np.ndarray, term: np.ndarray) -> None:
-    for entry in range(len(total)):
-        total[entry] += term[entry]
-        term[entry] = 0
+def transposed_product(
+    terms: Iterable[tuple[Block, np.ndarray, np.ndarray]], n_genes: int
+) -> np.ndarray:
+    """The sum of `S.T @ cells` over some blocks, each with its `values` and `cells`."""
+    genes = new_panel(n_genes)
+    for block, values, cells in terms:
+        _scatter(block.indptr, block.indices, values, cells, genes)
+    return genes
 
 
 @kernel

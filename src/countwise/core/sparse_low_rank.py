@@ -5,7 +5,7 @@ corrects the non-zero counts. A product then costs non-zeros + K x (cells + gene
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,12 +13,13 @@ import numpy as np
 
 from countwise.core.basis import Basis
 from countwise.core.block import Block
-from countwise.core.counts import PIECE_CELLS, added
+from countwise.core.counts import PIECE_CELLS
+from countwise.core.folding import add_each
 from countwise.core.groups import block_sums
 from countwise.core.jit import fast_kernel, kernel
 from countwise.core.lanes import LANES, as_panel
 from countwise.core.parallel import pieces
-from countwise.core.products import GeneSums, add_product
+from countwise.core.products import add_product, transposed_product
 from countwise.core.transformed import Moments, Transformed
 
 # Of a panel in double precision.
@@ -43,7 +44,7 @@ class SparsePlusLowRank(Transformed):
     def _measure(self) -> Moments:
         profile = self.profile
 
-        def sums(run: Iterator[Block]) -> tuple:
+        def sums(run: Iterator[Block]) -> Sequence:
             powers, cross = np.zeros((len(profile), 2)), np.zeros(len(profile))
             bases = []
             for block in run:
@@ -55,8 +56,8 @@ class SparsePlusLowRank(Transformed):
             basis = Basis(*map(np.concatenate, zip(*bases, strict=True))).to_csr(profile.shape[1])
             return *powers.T, cross, basis.sum(axis=0), basis.T @ basis
 
-        runs = self.counts.fold(sums, "Measuring genes", in_pieces=True)
-        total, squares, cross, basis_sums, basis_gram = added(runs)
+        found = self.counts.fold(sums, add_each, "Measuring genes", in_pieces=True)
+        total, squares, cross, basis_sums, basis_gram = found
         low_rank_squares = np.einsum("kg,gk->g", basis_gram @ profile.T, profile)
         return Moments.from_sums(
             self.counts.n_cells,
@@ -87,34 +88,24 @@ class SparsePlusLowRank(Transformed):
         )
 
     def gram_product(self, vectors: np.ndarray) -> np.ndarray:
-        product = _Product(self, vectors)
-        by_basis = np.zeros((self._profile_and_mean.shape[1], LANES))
+        product, profile = _Product(self, vectors), self._profile_and_mean
 
-        def there_and_back(run: Iterator[Block]) -> tuple[np.ndarray, np.ndarray]:
-            low_rank = np.zeros_like(by_basis)
+        def there_and_back(run: Iterator[Block]) -> Sequence[np.ndarray]:
+            by_basis = np.zeros((profile.shape[1], LANES))
 
             def terms() -> Iterator[tuple[Block, np.ndarray, np.ndarray]]:
                 for pattern, values, basis, scores in map(product.of, run):
-                    basis.add_transposed_product(scores, low_rank)
+                    basis.add_transposed_product(scores, by_basis)
                     yield pattern, values, scores
 
-            return self._gene_sums.product(terms()), low_rank
+            return transposed_product(terms(), len(profile)), by_basis
 
-        def sparse_parts() -> Iterator[np.ndarray]:
-            runs = self.counts.fold(there_and_back, "Finding components", in_pieces=True)
-            for by_gene, low_rank in runs:
-                np.add(by_basis, low_rank, out=by_basis)
-                yield by_gene
-
-        by_gene = self._gene_sums.total(sparse_parts())
-        whole = np.empty(by_gene.shape, np.float32)
-        for genes in pieces(len(whole), _GENES_IN_CACHE):
-            whole[genes] = by_gene[genes] + self._profile_and_mean[genes] @ by_basis
-        return whole[:, : vectors.shape[1]]
-
-    @cached_property
-    def _gene_sums(self) -> GeneSums:
-        return GeneSums(self.counts.n_genes)
+        by_gene, by_basis = self.counts.fold(
+            there_and_back, add_each, "Finding components", in_pieces=True
+        )
+        for genes in pieces(len(profile), _GENES_IN_CACHE):
+            by_gene[genes] += profile[genes] @ by_basis
+        return by_gene[:, : vectors.shape[1]]
 
     @cached_property
     def _profile_and_mean(self) -> np.ndarray:

@@ -59,7 +59,7 @@ class Settings:
             if self.resolution is not None:
                 raise InputError("Give a resolution or a number of clusters, not both.")
         if method.gives == "neighbors" and not self.umap:
-            raise InputError(f"{method.name} has no embedding, so the report needs the UMAP.")
+            raise InputError(f"{method.name} has no embedding, so a run needs its UMAP.")
         if self.integrate and (method.gives == "neighbors" or method.model.is_spectral):
             raise InputError(
                 f"{method.name} makes its clusters itself, so it cannot be integrated."

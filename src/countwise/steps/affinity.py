@@ -5,6 +5,7 @@ it would leave only rounding error, so both first take such entries out in an ex
 """
 
 from collections.abc import Iterator
+from operator import iadd
 from typing import Protocol
 
 import numpy as np
@@ -15,7 +16,7 @@ from countwise.core.counts import Counts
 from countwise.core.elementwise import scaled_counts
 from countwise.core.jit import kernel
 from countwise.core.lanes import LANES, as_panel, new_panel
-from countwise.core.products import GeneSums, add_product
+from countwise.core.products import add_product, transposed_product
 
 _ACTIVITY = "Finding eigenvectors"
 # A deep cell's layers hold many times its non-zeros.
@@ -52,17 +53,16 @@ class DotProducts:
         whole = sparse.vstack(majorities, format="csr")
         self._held_genes = np.unique(whole.indices)
         self._majorities = whole[:, self._held_genes]
-        self._sums, self._genes = GeneSums(counts.n_genes), new_panel(counts.n_genes)
+        self._genes = new_panel(counts.n_genes)
 
     def product(self, vectors: np.ndarray) -> np.ndarray:
         cells, genes = as_panel(vectors), self._genes
 
         def to_genes(run: Iterator[Block]) -> np.ndarray:
-            return self._sums.product(
-                (block, self._minorities(block), cells[block.cells]) for block in run
-            )
+            terms = ((block, self._minorities(block), cells[block.cells]) for block in run)
+            return transposed_product(terms, len(genes))
 
-        genes[:] = self._sums.total(self._counts.fold(to_genes, _ACTIVITY))
+        genes[:] = self._counts.fold(to_genes, iadd, _ACTIVITY)
         result = self._majorities @ genes[self._held_genes]
         result -= self._diagonal.astype(np.float32)[:, None] * cells
         genes[self._held_genes] += self._majorities.T @ cells
@@ -104,7 +104,7 @@ class SharedCounts:
     """
 
     def __init__(self, counts: Counts) -> None:
-        self._counts, self._sums = counts, GeneSums(counts.n_genes)
+        self._counts = counts
 
         def survey(block: Block) -> tuple:
             layers, thickness = _layers(block)
@@ -125,10 +125,9 @@ class SharedCounts:
             return layers, ones, sums
 
         def there_and_back(run: Iterator[Block]) -> np.ndarray:
-            return self._sums.product(map(there, run))
+            return transposed_product(map(there, run), len(genes))
 
-        terms = self._counts.fold(there_and_back, _ACTIVITY, max_cells=_LAYERED_CELLS)
-        shared = self._sums.total(terms)
+        shared = self._counts.fold(there_and_back, iadd, _ACTIVITY, max_cells=_LAYERED_CELLS)
         return (shared - self._diagonal[:, None] * genes)[:, : vectors.shape[1]]
 
     def sketch(self, rng: np.random.Generator) -> np.ndarray:
