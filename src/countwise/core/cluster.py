@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from numba.core.dispatcher import Dispatcher
 
 from countwise.core.parallel import serial_blas, threads
+from countwise.core.progress import announce
 from countwise.errors import InputError
 
 Item = TypeVar("Item")
@@ -68,6 +69,8 @@ def cluster_map(
         # Dask would have it scattered, but what is scattered is lost with its worker.
         warnings.filterwarnings("ignore", "Sending large graph")
         parcel = client.submit(bytes, _packed(function), pure=False)
+    if not client.nthreads():
+        announce("Waiting for workers")
     name, most_waiting = uuid.uuid4().hex, _TASKS_PER_THREAD * worker_threads(client)
     waiting: deque[Any] = deque()
     for item, place in zip(items, _places(client), strict=False):

@@ -19,16 +19,16 @@ Join = Callable[[Result, Result], Result]
 _LARGEST_BRANCH = 8
 
 
-def branches(n_leaves: int, n_workers: int) -> list[slice]:
-    """Cut the leaves into rounds of branches, which shrink so that the workers end together.
+def branches(n_leaves: int, n_threads: int) -> list[slice]:
+    """Cut the leaves into rounds of branches, which shrink so that the threads end together.
 
     >>> [branch.stop - branch.start for branch in branches(25, 2)]
     [4, 4, 4, 4, 2, 2, 1, 1, 1, 1, 1]
     """
     edges, size = [0], _LARGEST_BRANCH
     while size > 1:
-        if n_leaves - edges[-1] >= 2 * n_workers * size:
-            edges += [edges[-1] + size * (1 + worker) for worker in range(n_workers)]
+        if n_leaves - edges[-1] >= 2 * n_threads * size:
+            edges += [edges[-1] + size * (1 + thread) for thread in range(n_threads)]
         else:
             size //= 2
     edges += range(edges[-1] + 1, n_leaves + 1)
@@ -37,6 +37,8 @@ def branches(n_leaves: int, n_workers: int) -> list[slice]:
 
 def joined(parts: Iterable[tuple[int, Result]], join: Join[Result]) -> Result:
     """Finish the tree, from each branch's number of leaves and result.
+
+    The numbers must be powers of two that do not rise, as from `branches`.
 
     >>> joined([(2, "(ab)"), (1, "c"), (1, "d"), (1, "e")], "({}{})".format)
     '(((ab)(cd))e)'

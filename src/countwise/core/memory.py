@@ -61,9 +61,10 @@ def fits(n_bytes: float) -> bool:
 def require_memory(n_bytes: float, what: str, alternative: str) -> None:
     """Raise an `InputError` that offers `alternative` if `what` would not fit."""
     if n_bytes > (available := available_bytes()):
+        within = f" of the {size_text(_limit.get())} allowed" if _limit.get() < math.inf else ""
         raise InputError(
             f"{what} would take {size_text(n_bytes)} of memory, and {size_text(available)} is "
-            f"free. {alternative}"
+            f"free{within}. {alternative}"
         )
 
 

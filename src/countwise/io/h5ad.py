@@ -34,7 +34,8 @@ def open_root(file: Path) -> Any:
             return h5py.File(file, rdcc_nbytes=0)
         import zarr
 
-        return zarr.open_group(file, mode="r")
+        # Zarr looks the path up again for each chunk, from whichever folder is then current.
+        return zarr.open_group(file.absolute(), mode="r")
 
 
 def read(file: Path, genome: str | None) -> anndata.AnnData:

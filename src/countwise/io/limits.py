@@ -41,6 +41,6 @@ def require_room(file: Path, n_bytes: int) -> None:
     require_memory(
         n_bytes,
         f"Reading {file}",
-        "Use a machine with more memory, or fewer cells. Counts in an h5ad file or Zarr store can "
-        "stay on disk: `countwise run` sees to that, as does cw.read(lazy=True).",
+        "Give it more memory, or fewer cells. Only counts in an h5ad file or Zarr store can stay "
+        "on disk: commands see to that, as does cw.read(lazy=True).",
     )

@@ -16,6 +16,7 @@ from countwise.io.damage import reading
 from countwise.io.hdf5_checks import check_hdf5
 from countwise.io.lazy import stored_array
 from countwise.io.notes import INPUT_KEY, noted
+from countwise.io.own_store import protect_store
 from countwise.io.stored import Stored, StoredRows, open_stored
 
 __all__ = ["FORMATS", "INPUT_KEY", "data_sets_in", "open_counts", "read"]
@@ -69,6 +70,7 @@ def read(
         Swap the cells and genes of what would otherwise be returned.
     lazy
         Leave `X`, the layers and `raw` of an h5ad file or Zarr store on disk, as Dask arrays.
+        Save results under another name.
 
     Returns
     -------
@@ -85,7 +87,10 @@ def read(
     """
     file, found = _locate(path, genome)
     adata = _read_lazily(file, found, genome) if lazy else found.read(file, genome)
-    return _with_origin(_turned(adata) if transpose else adata, path, file, found)
+    adata = _with_origin(_turned(adata) if transpose else adata, path, file, found)
+    if lazy and file.is_dir():
+        protect_store(adata, file)
+    return adata
 
 
 def open_counts(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex
 
 import anndata
 import h5py
@@ -18,6 +18,9 @@ from countwise.io.notes import INPUT_KEY
 
 _ANNOTATIONS = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns")
 _ENCODINGS = ("csr_matrix", "csc_matrix", "array")
+
+Stamp = tuple[int, int] | None
+"""The size and time of a file that is written anew whenever a matrix is, if there is one."""
 
 
 class StoredRows(Rows):
@@ -39,6 +42,7 @@ class StoredRows(Rows):
         else:
             self._data, self.shape = element, element.shape
         self.dtype, self.n_entries = self._data.dtype, int(self._data.size)
+        self._stamp = _stamp(self._data)
 
     def pointers(self) -> np.ndarray:
         """Where each row's entries start, and the last one's end. They are checked on the way."""
@@ -51,12 +55,12 @@ class StoredRows(Rows):
 
     def fetch(self, rows: slice) -> np.ndarray | sparse.csr_matrix:
         with reading(self._path):
-            if not self.is_sparse:
-                return self._data[rows]
-            indptr = self._indptr[rows.start : rows.stop + 1]
-            entries = slice(int(indptr[0]), int(indptr[-1]))
-            arrays = self._data[entries], self._indices[entries], indptr - indptr[0]
-            return sparse.csr_matrix(arrays, (len(indptr) - 1, self.shape[1]))
+            try:
+                return self._sparse_rows(rows) if self.is_sparse else self._data[rows]
+            finally:
+                # An open HDF5 file stays as it was, but Zarr reads a chunk that is gone as zeros.
+                if not self._is_hdf5:
+                    _require_unchanged(self._path, self._stamp, _stamp(self._data))
 
     def whole(self) -> np.ndarray | sparse.csr_matrix:
         return self.fetch_sound(slice(0, self.shape[0]))
@@ -73,20 +77,47 @@ class StoredRows(Rows):
     def _name(self) -> str:
         return self._element.name.lstrip("/")
 
-    def __reduce__(self) -> tuple:
-        if isinstance(self._element, h5py.HLObject):
-            return _reopened, (self._path, self._element.name, self.shape, self.n_entries)
-        return StoredRows, (self._path, self._element)
+    @property
+    def _is_hdf5(self) -> bool:
+        return isinstance(self._element, h5py.HLObject)
+
+    def _sparse_rows(self, rows: slice) -> sparse.csr_matrix:
+        indptr = self._indptr[rows.start : rows.stop + 1]
+        entries = slice(int(indptr[0]), int(indptr[-1]))
+        arrays = self._data[entries], self._indices[entries], indptr - indptr[0]
+        return sparse.csr_matrix(arrays, (len(indptr) - 1, self.shape[1]))
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if self._is_hdf5:
+            return _reopened, (self._path, self._element.name, self._stamp)
+        return super().__reduce_ex__(protocol)
 
 
-def _reopened(path: Path, name: str, shape: tuple[int, int], n_entries: int) -> StoredRows:
-    if not path.is_file():
-        raise InputError(f"A worker cannot find {path}. Put it on a file system that all share.")
+def _reopened(path: Path, name: str, stamp: Stamp) -> StoredRows:
+    _require_unchanged(path, stamp, _file_stamp(path))
     with reading(path):
-        rows = StoredRows(path, open_root(path)[name])
-    if (rows.shape, rows.n_entries) != (shape, n_entries):
-        raise InputError(f"{path} has changed since it was opened. Read it again.")
-    return rows
+        return StoredRows(path, open_root(path)[name])
+
+
+def _stamp(array: Any) -> Stamp:
+    if isinstance(array, h5py.Dataset):
+        return _file_stamp(Path(array.file.filename))
+    if (root := getattr(array.store, "root", None)) is None:
+        return None
+    description = ".zarray" if array.metadata.zarr_format == 2 else "zarr.json"
+    return _file_stamp(root / array.path / description)
+
+
+def _file_stamp(file: Path) -> Stamp:
+    return (file.stat().st_size, file.stat().st_mtime_ns) if file.is_file() else None
+
+
+def _require_unchanged(path: Path, then: Stamp, now: Stamp) -> None:
+    if now != then:
+        raise InputError(
+            f"{path} is gone, or has changed since it was opened. Read it again. On a cluster, "
+            "put it on a file system that all workers share."
+        )
 
 
 class Stored(NamedTuple):

@@ -4,7 +4,6 @@ import numpy as np
 
 from countwise.core.cluster import active_client
 from countwise.core.memory import fits, require_memory
-from countwise.errors import plural
 from countwise.io.stored import Stored, StoredRows
 
 # Peak memory beyond the imports, with the counts on disk. See docs/large-data.md.
@@ -21,7 +20,7 @@ def require_room_for(n_cells: int) -> None:
     """Refuse a run whose embedding and graph would not fit."""
     require_memory(
         working_bytes(n_cells),
-        f"Even with the counts on disk, a run of {plural(n_cells, 'cell')}",
+        "Even with the counts on disk, this run",
         "Allow more memory, or run on some of the cells. cw.embed alone needs far less.",
     )
 
