@@ -146,6 +146,45 @@ def test_workers_make_the_passes_and_one_may_die(file, expected, cluster):
     pd.testing.assert_frame_equal(cw.marker_table(found), cw.marker_table(expected))
 
 
+@pytest.mark.parametrize("name", ["counts.h5ad", "counts.zarr"])
+def test_a_relative_path_holds_in_other_folders(name, adata, cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_h5ad(adata.copy(), tmp_path / name, {})
+    opened = cw.read(name, lazy=True)
+    monkeypatch.chdir(tmp_path.parent)
+    with Client(cluster):
+        assert cw.pseudobulk(opened, None, "label").X.sum() == adata.X.sum()
+
+
+@pytest.mark.parametrize("name", ["counts.h5ad", "counts.zarr"])
+def test_a_file_that_was_replaced_is_refused(name, adata, cluster, tmp_path):
+    write_h5ad(adata.copy(), path := tmp_path / name, {})
+    opened = cw.read(path, lazy=True)
+    path.rename(tmp_path / "earlier")
+    write_h5ad(adata[::-1].copy(), path, {})
+    with Client(cluster), pytest.raises(cw.InputError, match="has changed"):
+        cw.pseudobulk(opened, None, "label")
+
+
+def test_a_store_is_not_saved_over_while_it_is_read(adata, tmp_path):
+    write_h5ad(adata.copy(), path := tmp_path / "counts.zarr", {})
+    opened = cw.read(path, lazy=True)
+    for own in (opened, cw.run(opened, **PINNED)):
+        with pytest.raises(cw.InputError, match="another name"):
+            own.write_zarr(path)
+    opened.write_zarr(tmp_path / "other.zarr")
+    for name in ("counts.zarr", "other.zarr"):
+        assert (cw.read(tmp_path / name).X != adata.X).nnz == 0
+
+
+def test_parts_of_a_backed_anndata(adata, file):
+    backed = anndata.read_h5ad(file, backed="r")
+    with pytest.raises(cw.InputError, match="lazy=True"):
+        cw.embed(backed[::2])
+    part = cw.countspace.subset(backed, np.arange(50))
+    assert part.X.sum() == adata.X[:50].sum()
+
+
 def test_choices_and_count_space_work_from_disk(adata, file):
     found = []
     for data in (adata.copy(), cw.read(file, lazy=True)):

@@ -57,6 +57,9 @@ def test_genes_are_aligned_by_id_and_the_unshared_are_kept_but_not_analysed(two_
     assert_array_equal(dense(result.X), two_files)
     assert_array_equal(result.obs["total_counts"], two_files[:, :29].sum(axis=1))
     assert not result.var["highly_variable"].iloc[29]
+    size_factors = two_files[:, :29].sum(axis=1) / two_files[:, :29].sum(axis=1).mean()
+    logs = np.log1p(two_files / size_factors[:, None])
+    np.testing.assert_allclose(dense(result.layers["logp1"]), logs, rtol=1e-5)
     assert "29 of 30 features are in every sample" in " ".join(result.uns["countwise"]["notes"])
 
 

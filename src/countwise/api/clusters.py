@@ -6,9 +6,10 @@ from anndata import AnnData
 from scipy import sparse
 
 from countwise.api import keys
-from countwise.api.labels import labels_of
+from countwise.api.labels import fingerprints, labels_of
 from countwise.api.source import counts_of
 from countwise.core.groups import links_between, membership
+from countwise.errors import InputError
 
 _DEPTH_AUC = 0.85
 _TOUCHING = 0.02
@@ -29,7 +30,8 @@ def cluster_summary(
     `main_sample`, `main_sample_share` and `follows_sample`: whether that sample has nine tenths
     of the cluster, after allowing for the samples' sizes. Real cell types can do either. After
     `run` there are also `doublet_share` and `stability`: the Jaccard index of the cluster with its
-    best match when 70% of the molecules are clustered again.
+    best match when 70% of the molecules are clustered again. It is left out once the groups are no
+    longer the run's, whatever their names.
 
     Parameters
     ----------
@@ -55,7 +57,7 @@ def cluster_summary(
         other >= 0 and abs(_auc(own, depths[other]) - 0.5) >= _DEPTH_AUC - 0.5
         for own, other in zip(depths, _adjoining(adata, labels), strict=True)
     ]
-    if len(stability := adata.uns.get(groupby, {}).get("stability", [])) == len(summary):
+    if (stability := _stability(adata, labels)).notna().all():
         summary["stability"] = stability
     if keys.DOUBLET in adata.obs:
         n_doublets = adata.obs[keys.DOUBLET].to_numpy(float) @ _membership(labels)
@@ -63,6 +65,8 @@ def cluster_summary(
     if sample is None:
         return summary
     samples = labels_of(adata, sample, "sample")
+    if samples.categories.empty:
+        raise InputError(f"obs[{sample!r}] names no cell's sample.")
     cells = (_membership(labels).T @ _membership(samples)).toarray()
     balanced = cells / np.maximum(cells.sum(axis=0), 1)
     main = cells.argmax(axis=1)
@@ -84,6 +88,12 @@ def sample_mixing(adata: AnnData, sample: str) -> pd.Series:
     sizes = members.sum(axis=0)
     by_chance = pd.Series((sizes.sum() - sizes) / max(sizes.sum() - 1, 1), samples.categories)
     return (1 - links.diagonal() / links.sum(axis=1).clip(1)) / by_chance.where(by_chance > 0)
+
+
+def _stability(adata: AnnData, labels: pd.Categorical) -> pd.Series:
+    stored = adata.uns.get(keys.CLUSTER, {})
+    known = zip(stored.get("fingerprints", []), stored.get("stability", []), strict=True)
+    return fingerprints(labels).map(dict(known))
 
 
 def _membership(labels: pd.Categorical) -> sparse.csr_array:

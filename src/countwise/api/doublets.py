@@ -5,7 +5,7 @@ from anndata import AnnData
 
 from countwise.api import keys
 from countwise.api.labels import sample_codes
-from countwise.api.source import counts_of
+from countwise.api.source import counts_of, to_annotate
 from countwise.core.options import within
 from countwise.core.random import Rng, seed_of
 from countwise.methods.doublets import find_doublets
@@ -56,7 +56,7 @@ def doublets(
         expected_rate = within("expected_rate", expected_rate, 0, 1)
     codes, names = sample_codes(adata, sample)
     found = find_doublets(source.counts, codes, expected_rate, seed)
-    adata = adata.copy() if copy else adata
+    adata = to_annotate(adata, copy)
     adata.obs[keys.DOUBLET_SCORE] = found.scores
     adata.obs[keys.DOUBLET] = found.called
     adata.uns[keys.DOUBLETS] = {

@@ -9,6 +9,7 @@ from countwise.api import keys
 from countwise.api.fits import apply_method, method_of
 from countwise.api.fitted import Applied, Fit
 from countwise.api.genes import GeneMask
+from countwise.api.source import to_annotate
 from countwise.core.options import storage_key, whole
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError, warn
@@ -38,7 +39,8 @@ def embed(
     ``uns["pca"]`` as scanpy does. That takes up to ten passes over the counts, and memory for a
     few hundred numbers per gene. A method with an embedding of its own writes
     ``obsm["X_<method>"]``, ``uns["<method>"]`` and any loadings to ``varm["<method>"]``. Either
-    way ``var["highly_variable"]`` marks the genes used.
+    way ``var["highly_variable"]`` marks the genes used; an earlier selection is kept as
+    ``var["highly_variable_input"]``.
 
     Parameters
     ----------
@@ -46,7 +48,8 @@ def embed(
         The number of dimensions: by default 50 for PCA, and otherwise the method's own. If the
         data have fewer, a warning says so.
     key_added
-        Write ``obsm[key]``, ``varm[key]`` and ``uns[key]``.
+        Write ``obsm[key]``, ``varm[key]``, ``uns[key]`` and ``var[f"{key}_highly_variable"]``,
+        and leave an earlier selection in place.
     adata, method, layer, mask_var, rng, copy, **options
         As for `transform`. With a `Fit` of a transformation, the components are still those of
         these cells. With one of a factor model, the cells are projected onto its factors.
@@ -59,7 +62,7 @@ def embed(
     >>> adata.obsm["X_pca"].shape, int(adata.var["highly_variable"].sum())
     ((200, 10), 100)
     """
-    adata = adata.copy() if copy else adata
+    adata = to_annotate(adata, copy)
     embed_in_place(adata, method, n_comps, seed_of(rng), options, layer, mask_var, key_added)
     return adata if copy else None
 
@@ -90,6 +93,7 @@ def embed_in_place(
     applied = apply_method(adata, method, layer, mask_var, seed, options)
     found = embedding_of(applied, n_comps or DEFAULT_DIMS, seed)
     _store(adata, applied, found, _places(entry, key_added), seed)
+    applied.mark_genes(adata.var, key_added)
     return applied
 
 
@@ -143,4 +147,3 @@ def _store(adata: AnnData, applied: Applied, found: Embedding, places: _Places, 
     adata.uns[places.uns] = {**found.facts, "params": params}
     adata.uns[keys.LATEST_EMBEDDING] = places.obsm
     applied.describe_genes(adata.var, applied.fit.method)
-    applied.mark_genes(adata.var)

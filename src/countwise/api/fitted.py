@@ -137,6 +137,14 @@ class Applied(NamedTuple):
             column[columns[present]] = values[present]
             var[f"{prefix}_{name}"] = column
 
-    def mark_genes(self, var: pd.DataFrame) -> None:
-        """Write which genes are in use to `var`."""
-        var[keys.SELECTED_GENES] = np.isin(np.arange(len(var)), self.positions)
+    def mark_genes(self, var: pd.DataFrame, key_added: str | None = None) -> None:
+        """Write which genes are in use to `var`. The first selection that this replaces is kept."""
+        used, name = np.isin(np.arange(len(var)), self.positions), keys.SELECTED_GENES
+        if key_added is not None:
+            var[f"{key_added}_{name}"] = used
+        if name not in var:
+            var[name] = used
+        elif key_added is None and (earlier := var[name]).tolist() != used.tolist():
+            if earlier.nunique() > 1 and f"{name}_input" not in var:
+                var[f"{name}_input"] = earlier
+            var[name] = used

@@ -74,13 +74,14 @@ def wanted_genes(var: pd.DataFrame, mask_var: GeneMask, features: np.ndarray) ->
 
 def expression_features(var: pd.DataFrame) -> np.ndarray:
     """The positions of the genes that every sample measured, without antibodies and the like."""
-    genes = _of_gene_type(var)
+    genes = all_genes(var)
     if keys.IN_ALL_SAMPLES not in var:
         return genes
     return genes[var[keys.IN_ALL_SAMPLES].to_numpy(bool)[genes]]
 
 
-def _of_gene_type(var: pd.DataFrame) -> np.ndarray:
+def all_genes(var: pd.DataFrame) -> np.ndarray:
+    """Like `expression_features`, with the genes that some samples lack."""
     if keys.FEATURE_TYPES not in var:
         return np.arange(len(var))
     types = var[keys.FEATURE_TYPES].astype(object)

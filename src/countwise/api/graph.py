@@ -10,6 +10,7 @@ from scipy import sparse
 from countwise.api import keys
 from countwise.api.embeddings import first_varying, points_of
 from countwise.api.labels import numbered
+from countwise.api.source import to_annotate
 from countwise.core.options import storage_key, whole, within
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError
@@ -66,7 +67,7 @@ def cluster(
         found = leiden_with_count(graph, int(n_clusters), seed=seed)
         params["n_clusters"] = int(n_clusters)
     params["resolution"] = found.resolution
-    adata = adata.copy() if copy else adata
+    adata = to_annotate(adata, copy)
     adata.obs[key_added] = numbered(found.labels)
     adata.uns[key_added] = {"params": params, "modularity": found.modularity}
     return adata if copy else None
@@ -114,7 +115,7 @@ def umap(
 
     layout = umap_layout(graph, start, min_dist=min_dist, spread=spread, seed=seed)
     a, b = similarity_curve(min_dist, spread)
-    adata = adata.copy() if copy else adata
+    adata = to_annotate(adata, copy)
     adata.obsm[key_added or keys.UMAP] = layout
     adata.uns[key_added or "umap"] = {"params": {"a": a, "b": b, "random_state": seed}}
     return adata if copy else None

@@ -5,6 +5,7 @@ from anndata import AnnData
 from countwise.api import keys
 from countwise.api.embeddings import default_embedding, points_of, record_of
 from countwise.api.labels import complete_labels
+from countwise.api.source import to_annotate
 from countwise.core.options import storage_key, whole, within
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError
@@ -100,7 +101,7 @@ def integrate(
         "max_rounds": max_rounds,
         "random_state": seed,
     }
-    adata = adata.copy() if copy else adata
+    adata = to_annotate(adata, copy)
     adata.obsm[in_obsm] = found.points
     adata.uns[in_uns] = {
         "n_samples": len(samples.categories),

@@ -45,6 +45,16 @@ def chosen_labels(labels: pd.Categorical, wanted: Any, column: str) -> list[str]
     return names
 
 
+def fingerprints(labels: pd.Categorical) -> pd.Series:
+    """For each group, a number that follows from the positions of its cells, and not its name.
+
+    Stored beside what was found of a group, it tells later whether that still holds.
+    """
+    marks = pd.util.hash_array(np.arange(1, len(labels) + 1)) >> np.uint64(40)
+    sums = np.bincount(labels.codes.astype(int) + 1, marks, len(labels.categories) + 1)
+    return pd.Series(sums[1:].astype(np.int64), labels.categories)
+
+
 def sample_codes(adata: AnnData, sample: str | None) -> tuple[np.ndarray, list[str]]:
     """Each cell's sample from 0, and their names. Cells that name none make one more."""
     if sample is None:

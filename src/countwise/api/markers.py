@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from countwise.api import keys
 from countwise.api.genes import GeneMask, wanted_genes
-from countwise.api.labels import chosen_labels, labels_of, sample_codes, sample_column
+from countwise.api.labels import chosen_labels, fingerprints, labels_of, sample_codes, sample_column
 from countwise.api.marker_records import marker_table, write_markers
 from countwise.api.source import counts_of
 from countwise.core.counts import Counts
@@ -18,6 +18,8 @@ from countwise.core.options import storage_key
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError, some, warn
 from countwise.steps.markers import Markers, find_markers
+
+EQUAL_DEPTH = "wilcoxon_equal_depth"
 
 _MAX_GROUPS = 2000
 
@@ -102,7 +104,7 @@ class Test(NamedTuple):
 
 
 def equal_depth_test(seed: int) -> Test:
-    params = {"method": "wilcoxon_equal_depth", "random_state": seed}
+    params = {"method": EQUAL_DEPTH, "random_state": seed}
     return Test(partial(find_markers, seed=seed), params)
 
 
@@ -153,6 +155,7 @@ def store_markers(
     }
     params = test.params | {name: value for name, value in named.items() if value is not None}
     write_markers(adata, key, found, groups, features[tested], params)
+    adata.uns[key]["fingerprints"] = fingerprints(labels)[groups].to_numpy()
 
 
 def _reported(labels: pd.Categorical, contrast: Contrast) -> tuple[list[str], str | None]:

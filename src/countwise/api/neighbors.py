@@ -9,6 +9,7 @@ from countwise.api.embeddings import default_embedding, points_of
 from countwise.api.fits import apply_method, method_of
 from countwise.api.fitted import Applied, Fit
 from countwise.api.genes import GeneMask
+from countwise.api.source import to_annotate
 from countwise.core.options import storage_key, whole
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError, warn
@@ -86,7 +87,7 @@ def neighbors(
         raise InputError(f"{of_method[0]} applies only when a method is named.")
     if method is not None and (use_rep is not None or n_pcs is not None):
         raise InputError("A method's distances come from the counts, not use_rep or n_pcs.")
-    adata = adata.copy() if copy else adata
+    adata = to_annotate(adata, copy)
     if method is None:
         _link_in_embedding(adata, use_rep, n_pcs, n_neighbors, seed, exact, key_added)
     else:
@@ -114,7 +115,7 @@ def link_by_method(
     params = {"metric": entry.name, "options": applied.fit.set_options, "random_state": seed}
     _store(adata, applied.neighbors(k, exact), params, key_added)
     applied.describe_genes(adata.var, entry.name)
-    applied.mark_genes(adata.var)
+    applied.mark_genes(adata.var, key_added)
     return applied
 
 

@@ -10,7 +10,7 @@ from countwise.api.source import counts_of
 from countwise.core.groups import group_totals
 from countwise.core.memory import require_memory
 from countwise.core.options import whole
-from countwise.errors import InputError
+from countwise.errors import InputError, some
 
 
 def pseudobulk(
@@ -52,12 +52,14 @@ def pseudobulk(
     whole("min_cells", min_cells, least=0)
     counts, features = counts_of(adata, layer, allow_empty=True, allow_fractions=True)
     if (sample := sample or sample_column(adata)) is None:
-        raise InputError("Name the column of obs that holds the samples.")
+        raise InputError("Name the column of obs that holds the samples, with sample= or --batch.")
     columns = [name for name in dict.fromkeys([groupby, sample]) if name is not None]
     labels = pd.DataFrame({name: labels_of(adata, name, "pseudobulk") for name in columns})
     grouped = labels.groupby(columns, observed=True)
     codes = grouped.ngroup().fillna(-1).to_numpy(np.int64)
     obs = grouped.size().reset_index(name="n_cells")
+    if obs.empty:
+        raise InputError(f"No cell has a value in each of {some(columns)}.")
     require_memory(8 * len(obs) * counts.n_genes, "These sums", "Use fewer groups.")
     totals = group_totals(counts.select(cells=codes >= 0), codes[codes >= 0], len(obs))
 

@@ -9,7 +9,7 @@ from anndata import AnnData
 from countwise.api import keys
 from countwise.api.genes import gene_mask, mitochondrial
 from countwise.api.labels import sample_codes
-from countwise.api.source import Source, counts_of
+from countwise.api.source import Source, counts_of, to_annotate
 from countwise.core.groups import members
 from countwise.errors import InputError
 from countwise.steps.qc import (
@@ -70,7 +70,7 @@ def qc(
     """
     overrides = Thresholds(min_counts, max_counts, min_genes, max_mito)
     source = counts_of(adata, layer, allow_empty=True, allow_fractions=True)
-    adata = adata.copy() if copy else adata
+    adata = to_annotate(adata, copy)
     annotate_quality(adata, source, overrides, mito_genes, sample, adapt=True)
     return adata if copy else None
 

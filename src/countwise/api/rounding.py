@@ -2,7 +2,7 @@
 
 from anndata import AnnData
 
-from countwise.api.source import new_layer_key, validated
+from countwise.api.source import new_layer_key, to_annotate, validated
 from countwise.core.fractions import Rounded
 from countwise.core.random import Rng, seed_of
 
@@ -29,7 +29,7 @@ def round_counts(
     """
     key = new_layer_key(key_added, layer)
     whole = rounded(adata, layer, seed_of(rng)).to_csr()
-    adata = adata.copy() if copy else adata
+    adata = to_annotate(adata, copy)
     adata.layers[key] = whole
     return adata if copy else None
 

@@ -43,7 +43,8 @@ def counts_of(
         counts = validated(adata, layer, allow_fractions=allow_fractions)
     except NotCountsError as error:
         if places := places_with_counts(adata):
-            how = "`adata.raw.to_adata()`" if places == [RAW] else "it as the layer"
+            layers = " or ".join(repr(place) for place in places if place != RAW)
+            how = f"{layers} as the layer" if layers else "`adata.raw.to_adata()`"
             raise NotCountsError(
                 f"{error} There are counts in {some(places)}: pass {how}."
             ) from None
@@ -61,6 +62,17 @@ def counts_of(
 def require_anndata(adata: object) -> None:
     if not isinstance(adata, AnnData):
         raise InputError(f"An AnnData is needed, not a {type(adata).__name__}. See cw.read.")
+
+
+def to_annotate(adata: AnnData, copy: bool) -> AnnData:
+    """The AnnData that a step writes to. anndata can neither copy a backed one nor set its view."""
+    require_anndata(adata)
+    if adata.isbacked and (copy or adata.is_view):
+        raise InputError(
+            "A backed AnnData takes results only as a whole and in place. Subsets and copies of "
+            "cw.read(path, lazy=True) take them too."
+        )
+    return adata.copy() if copy else adata
 
 
 def new_layer_key(key: str, layer: str | None) -> str:

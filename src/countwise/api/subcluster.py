@@ -13,6 +13,7 @@ from countwise.api.embeddings import default_embedding, points_of
 from countwise.api.graph import cluster
 from countwise.api.labels import chosen_labels, labels_of
 from countwise.api.neighbors import neighbors
+from countwise.api.source import to_annotate
 from countwise.core.options import storage_key
 from countwise.core.random import Rng, seed_of
 from countwise.errors import warn
@@ -73,7 +74,7 @@ def subcluster(
             names.append(name)
     categories = make_index_unique(pd.Index(names, dtype=object))
     params = {"groupby": groupby, "groups": chosen, "random_state": seed, **asked}
-    adata = adata.copy() if copy else adata
+    adata = to_annotate(adata, copy)
     adata.obs[key_added] = pd.Categorical.from_codes(codes, categories)
     adata.uns[key_added] = {"params": params}
     adata.uns.pop(f"{key_added}_colors", None)

@@ -8,7 +8,7 @@ from anndata import AnnData
 from countwise.api.fits import apply_method, method_of
 from countwise.api.fitted import Applied, Fit
 from countwise.api.genes import GeneMask
-from countwise.api.source import new_layer_key
+from countwise.api.source import new_layer_key, to_annotate
 from countwise.core.random import Rng
 from countwise.core.streamed import Streamed
 from countwise.errors import InputError
@@ -78,7 +78,7 @@ def transform(
     key = new_layer_key(method_of(method).name if key_added is None else key_added, layer)
     applied = apply_method(adata, method, layer, mask_var, rng, options)
     values = transformed_layer(applied, adata.n_vars).to_memory(f"layers[{key!r}]", _SMALLER_WAYS)
-    adata = adata.copy() if copy else adata
+    adata = to_annotate(adata, copy)
     adata.layers[key] = values
     annotate_genes(adata, applied, key)
     return adata if copy else None
@@ -115,7 +115,7 @@ def corrected_counts(
         int(applied.counts.margins.cell_detected.sum()),
         np.int64,
     ).to_memory(f"layers[{key!r}]", "Correct fewer cells at a time, with one saved fit.")
-    adata = adata.copy() if copy else adata
+    adata = to_annotate(adata, copy)
     adata.layers[key] = values
     return adata if copy else None
 

@@ -1,7 +1,8 @@
 """The arguments and options that commands share, each spelled and explained once."""
 
+import re
 import runpy
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -124,6 +125,8 @@ Memory = Annotated[
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Make the passes over the counts on a Dask cluster.")
 ]
+Zarr = Annotated[bool, Option("--zarr", help="Write the result as Zarr, not h5ad.")]
+Report = Annotated[bool, Option(help="Whether to write report.html.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only warnings and errors.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -177,6 +180,19 @@ def set_options(pairs: list[str] | None) -> dict[str, Any]:
 
 def comma_separated(text: str | None) -> list[str] | None:
     return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
+
+
+def labels_in(text: str | None, known: Collection[str]) -> list[str] | None:
+    """Like `comma_separated`, where a comma may also be part of a known label.
+
+    >>> labels_in("B cell,CD4-positive, alpha-beta T cell", ["CD4-positive, alpha-beta T cell"])
+    ['B cell', 'CD4-positive, alpha-beta T cell']
+    """
+    if text is None:
+        return None
+    whole = sorted(map(re.escape, known), key=len, reverse=True)
+    found = re.findall(rf"\s*({'|'.join([*whole, '[^,]*?'])})\s*(?:,|$)", text)
+    return [label for label in found if label]
 
 
 def comma_separated_values(text: str | None) -> list[Any] | None:

@@ -78,8 +78,8 @@ def run(
     threads: shared.Threads = None,
     memory: shared.Memory = None,
     scheduler: shared.Scheduler = None,
-    zarr: Annotated[bool, Option("--zarr", help="Write the result as Zarr, not h5ad.")] = False,
-    report: Annotated[bool, Option(help="Whether to write report.html.")] = True,
+    zarr: shared.Zarr = False,
+    report: shared.Report = True,
     overwrite: shared.Overwrite = False,
     quiet: shared.Quiet = False,
     as_json: shared.AsJson = False,
@@ -140,10 +140,7 @@ def _run(find: Callable[[], "Located"], given: dict[str, Any], output: Path) -> 
             **{f.name: parsed[f.name] for f in fields(Settings) if f.name in parsed}
         )
         files = outputs.Files(given.get("zarr", False), given.get("report", True))
-        # The report is named even if none is written, so that an earlier one does not stay.
-        staging = staged(
-            output, [*files, outputs.REPORT], overwrite=given["overwrite"], inputs=source.files
-        )
+        staging = staged(output, files.replaced, overwrite=given["overwrite"], inputs=source.files)
         with (
             shared.resources(given),
             staging as scratch,

@@ -35,10 +35,13 @@ def recluster(
     ] = None,
     labels: Labels = None,
     column: Column = None,
+    layer: shared.Layer = None,
     seed: shared.Seed = 0,
     threads: shared.Threads = None,
     memory: shared.Memory = None,
     scheduler: shared.Scheduler = None,
+    zarr: shared.Zarr = False,
+    report: shared.Report = True,
     overwrite: shared.Overwrite = False,
     quiet: shared.Quiet = False,
     as_json: shared.AsJson = False,
@@ -46,6 +49,7 @@ def recluster(
     """Write a result with other clusters, or your own labels, and their markers and report."""
     start = time.perf_counter()
     with working(quiet=quiet, as_json=as_json):
+        from countwise.api import keys
         from countwise.cli.summary import print_summary
         from countwise.io.atomic import staged
         from countwise.outputs import run as outputs
@@ -57,16 +61,16 @@ def recluster(
                 "Give --resolution or --clusters, with --split or not; or --labels alone."
             )
         file = _result_file(result)
-        files = outputs.Files()
-        with (
-            shared.resources(context.params),
-            staged(output, files, overwrite=overwrite, inputs=_inputs(file, labels)) as scratch,
-        ):
-            adata = second_pass.open_result(file)
+        files = outputs.Files(zarr, report)
+        staging = staged(output, files.replaced, overwrite=overwrite, inputs=_inputs(file, labels))
+        with shared.resources(context.params), staging as scratch:
+            adata = second_pass.open_cells(file, layer)
+            if keys.RUN not in adata.uns:
+                raise InputError(f"{file} is not the result of `countwise run`.")
             if labels:
                 second_pass.relabel(adata, labels, column, seed)
             else:
-                groups = shared.comma_separated(split)
+                groups = _groups(split, adata, keys.CLUSTER)
                 second_pass.recluster(
                     adata, resolution=resolution, n_clusters=n_clusters, split=groups, seed=seed
                 )
@@ -82,6 +86,7 @@ def markers(
     ],
     labels: Labels = None,
     column: Column = None,
+    layer: shared.Layer = None,
     groups: Annotated[str | None, Option(help="Only these groups, separated by commas.")] = None,
     reference: Annotated[
         str | None, Option(help="Compare with this group.", show_default="all other cells")
@@ -101,18 +106,21 @@ def markers(
         from countwise.api.markers import markers as find
         from countwise.io.atomic import staged_file
         from countwise.io.write_table import write_table
-        from countwise.pipeline.second_pass import labels_column, open_result
+        from countwise.pipeline.second_pass import labels_column, open_cells
 
         file = _result_file(result)
         with (
             shared.resources(context.params),
             staged_file(output, overwrite=overwrite, inputs=_inputs(file, labels)) as scratch,
         ):
-            adata = open_result(file)
+            if ".csv" not in output.suffixes:
+                raise InputError(f"The output must end in .csv, and is {output}.")
+            adata = open_cells(file, layer)
+            groupby = labels_column(adata, labels or keys.CLUSTER, column)
             table = find(
                 adata,
-                labels_column(adata, labels or keys.CLUSTER, column),
-                groups=shared.comma_separated(groups),
+                groupby,
+                groups=_groups(groups, adata, groupby),
                 reference=reference,
                 sample=False if sample == "none" else sample,
                 rng=seed,
@@ -122,14 +130,19 @@ def markers(
 
 
 def pseudobulk(
+    context: Context,
     result: Result,
     output: Annotated[
         Path, Option("--output", "-o", metavar="OUT.h5ad|OUT.csv", help="The file to write.")
     ],
     labels: Labels = None,
     column: Column = None,
+    layer: shared.Layer = None,
     sample: Annotated[str | None, _batch("The column of obs that names the samples.")] = None,
     min_cells: Annotated[int, Option(help="Leave out combinations with fewer cells.")] = 1,
+    threads: shared.Threads = None,
+    memory: shared.Memory = None,
+    scheduler: shared.Scheduler = None,
     overwrite: shared.Overwrite = False,
 ) -> None:
     """Add up the counts of each cluster within each sample."""
@@ -141,13 +154,16 @@ def pseudobulk(
         from countwise.io.atomic import staged_file
         from countwise.io.write_h5ad import write_h5ad
         from countwise.io.write_table import write_table
-        from countwise.pipeline.second_pass import labels_column, open_result
+        from countwise.pipeline.second_pass import labels_column, open_cells
 
         if output.suffix not in (".h5ad", ".csv"):
             raise InputError(f"The output must end in .h5ad or .csv, and is {output}.")
         file = _result_file(result)
-        with staged_file(output, overwrite=overwrite, inputs=_inputs(file, labels)) as scratch:
-            adata = open_result(file)
+        with (
+            shared.resources(context.params),
+            staged_file(output, overwrite=overwrite, inputs=_inputs(file, labels)) as scratch,
+        ):
+            adata = open_cells(file, layer)
             groupby = labels_column(adata, labels or keys.CLUSTER, column)
             sums = add_up(adata, groupby, sample, min_cells=min_cells)
             if output.suffix == ".h5ad":
@@ -166,6 +182,12 @@ def _result_file(path: Path) -> Path:
     if len(inside) > 1:
         raise InputError(f"{path} holds both {' and '.join(names)}. Name one.")
     return inside[0] if inside else path
+
+
+def _groups(text: str | None, adata: Any, column: str) -> list[str] | None:
+    from countwise.api.labels import labels_of
+
+    return shared.labels_in(text, labels_of(adata, column, "--labels").categories)
 
 
 def _inputs(file: Path, labels: str | None) -> list[Path]:

@@ -8,7 +8,7 @@ from countwise.api.embed import embed as embed_with
 from countwise.api.embeddings import spectrum_of
 from countwise.api.genes import GeneMask, wanted_genes
 from countwise.api.labels import numbered
-from countwise.api.source import counts_of
+from countwise.api.source import counts_of, to_annotate
 from countwise.core.options import storage_key, whole
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError, plural
@@ -126,7 +126,7 @@ def cluster(
             f"{plural(points.shape[1], 'column')}. Embed with more, or pass a smaller n_comps."
         )
     labels = k_means(points[:, :n_comps], n_clusters, seed)
-    adata = adata.copy() if copy else adata
+    adata = to_annotate(adata, copy)
     adata.obs[key] = numbered(labels)
     params = {
         "n_clusters": n_clusters,

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from countwise.api import keys
 from countwise.api.genes import GeneMask, wanted_genes
-from countwise.api.source import counts_of, validated
+from countwise.api.source import counts_of, to_annotate, validated
 from countwise.core.counts import Counts
 from countwise.core.groups import membership
 from countwise.core.options import storage_key, whole
@@ -82,7 +82,7 @@ def cluster_genes(
     codes = np.full(adata.n_vars, -1)
     codes[columns[spectrum.linked]] = np.argsort(-totals, kind="stable").argsort()[labels]
     sums = _add_up(counts, codes[columns], len(totals)).toarray()
-    adata = adata.copy() if copy else adata
+    adata = to_annotate(adata, copy)
     adata.var[key] = pd.Categorical.from_codes(codes, np.arange(1, len(totals) + 1).astype(str))
     adata.obsm[key] = sums
     return adata if copy else None

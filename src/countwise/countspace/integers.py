@@ -9,6 +9,7 @@ from countwise.api import keys
 from countwise.api.embed import embed
 from countwise.api.fits import apply_method
 from countwise.api.genes import GeneMask
+from countwise.api.source import to_annotate
 from countwise.core.options import whole
 from countwise.core.random import Rng, seed_of
 
@@ -85,7 +86,7 @@ def elbow(
         options = _options(u_bounds, v_bounds) | {"n_comps": rank}
         found = apply_method(adata, _METHOD, layer, mask_var, seed, options).embedded()
         errors[[0, rank]] = found.facts["errors"][[0, -1]]
-    adata = adata.copy() if copy else adata
+    adata = to_annotate(adata, copy)
     adata.uns[keys.ELBOW] = {"errors": errors}
     return adata if copy else None
 

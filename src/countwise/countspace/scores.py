@@ -6,7 +6,7 @@ import numpy as np
 from anndata import AnnData
 
 from countwise.api.genes import gene_symbols
-from countwise.api.source import counts_of, validated
+from countwise.api.source import counts_of, to_annotate, validated
 from countwise.core.options import storage_key
 from countwise.errors import InputError, warn
 from countwise.steps.count_scores import SCORES, cell_scores, gene_scores
@@ -53,7 +53,7 @@ def score_cells(
     if pattern is not None:
         matching = counts.select(genes=_matching(adata, pattern)[features])
         columns["pattern_counts"] = matching.margins.cell_totals
-    adata = adata.copy() if copy else adata
+    adata = to_annotate(adata, copy)
     for name, values in (dict(zip(SCORES, cell_scores(counts).T, strict=True)) | columns).items():
         adata.obs[prefix + name] = values
     return adata if copy else None
@@ -71,7 +71,7 @@ def score_genes(
     """
     prefix = _prefix(key_added)
     scores = gene_scores(validated(adata, layer))
-    adata = adata.copy() if copy else adata
+    adata = to_annotate(adata, copy)
     for name, values in zip(SCORES, scores.T, strict=True):
         adata.var[prefix + name] = values
     return adata if copy else None

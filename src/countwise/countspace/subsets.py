@@ -6,7 +6,7 @@ import numpy as np
 from anndata import AnnData
 
 from countwise.api import keys
-from countwise.api.source import counts_of, new_layer_key, validated
+from countwise.api.source import counts_of, new_layer_key, to_annotate, validated
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError, plural, warn
 from countwise.steps import subsampling
@@ -69,7 +69,7 @@ def subsample(
             f"{drawn.share_kept:.0%} of the molecules. A higher target leaves shallow cells whole."
         )
     matrix = drawn.counts.move_genes(np.arange(len(features)), features, adata.n_vars).to_csr()
-    adata = adata.copy() if copy else adata
+    adata = to_annotate(adata, copy)
     adata.layers[key] = matrix
     record = drawn.facts() | {"shape": np.array(adata.shape), "random_state": seed}
     adata.uns[keys.SUBSAMPLES] = {**adata.uns.get(keys.SUBSAMPLES, {}), key: record}
@@ -103,6 +103,7 @@ def subset(
         ]
     except (IndexError, KeyError) as error:
         raise InputError(f"These cells or genes cannot be selected: {error}") from error
+    part = part.to_memory() if part.isbacked else part
     if drop_empty:
         margins = validated(part, layer).margins
         part = part[margins.cell_totals > 0, margins.gene_totals > 0]

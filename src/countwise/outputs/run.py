@@ -14,9 +14,9 @@ from anndata import AnnData
 
 from countwise.api import keys
 from countwise.api.dataset import Dataset
-from countwise.api.fits import apply_method
+from countwise.api.expression import plot_layer
+from countwise.api.genes import all_genes
 from countwise.api.marker_records import marker_table
-from countwise.api.transform import transformed_layer
 from countwise.core.parallel import meanwhile
 from countwise.core.streamed import Streamed
 from countwise.io.write_h5ad import (
@@ -52,6 +52,11 @@ class Files:
     def result(self) -> str:
         return f"result{ZARR}" if self.zarr else "result.h5ad"
 
+    @property
+    def replaced(self) -> list[str]:
+        """With the report even if none is written, so that an earlier one does not stay."""
+        return list(dict.fromkeys([*self, REPORT]))
+
     def __iter__(self) -> Iterator[str]:
         return iter([self.result, CELLS, MARKERS, *[REPORT] * self.report, RECORD])
 
@@ -67,15 +72,14 @@ class Writer(ExitStack):
         """Start on the counts and the layer for plots, or raise what would stop the saving."""
         require_disk(_BYTES_PER_ENTRY * cells.counts.n_entries, self._folder)
         check_annotations(cells)
-        logs = apply_method(cells, keys.PLOT_LAYER)
         given = cells.fractional
         job = partial(
             write_matrices,
             self._folder / self._files.result,
-            {keys.PLOT_LAYER: transformed_layer(logs, cells.n_vars)},
+            {keys.PLOT_LAYER: plot_layer(cells)},
             Streamed.of_counts(cells.counts) if given is None else Streamed.of_matrix(given),
             # The layer lacks features that are not genes, and fractions may be stored untidily.
-            one_pattern=given is None and len(logs.columns) == cells.n_vars,
+            one_pattern=given is None and len(all_genes(cells.var)) == cells.n_vars,
         )
         self.enter_context(meanwhile(job))
         if self._files.report:
@@ -111,7 +115,8 @@ def scanpy_lines(result: AnnData, path: Path) -> str:
     lines = [
         "import scanpy as sc",
         f"adata = sc.read_{path.suffix[1:]}({str(path)!r})",
-        f"adata.layers['counts'], adata.X = adata.X.copy(), adata.layers[{keys.PLOT_LAYER!r}]",
+        f"adata.layers[{keys.COUNTS_LAYER!r}], adata.X = adata.X.copy(), "
+        f"adata.layers[{keys.PLOT_LAYER!r}]",
         f"sc.pl.embedding(adata, {basis!r}, color={keys.CLUSTER!r})",
     ]
     return "\n".join(lines)
@@ -121,13 +126,15 @@ def cell_table(result: AnnData) -> pd.DataFrame:
     """Every cell of the input, in its order: whether it was kept, why not, and its results."""
     set_aside = result.uns[keys.QC]["set_aside"]
     measures = cell_columns(result.obs, result.uns[keys.RUN]["choices"].get("sample"))
-    positions = np.delete(np.arange(result.n_obs + len(set_aside)), set_aside["position"])
-    kept = result.obs[[*measures, keys.CLUSTER]].assign(kept=True, position=positions)
+    # An analyst may have subset the result since.
+    n_read = max(result.uns[keys.RUN]["input"]["n_cells"], result.n_obs + len(set_aside))
+    positions = np.delete(np.arange(n_read), set_aside[keys.POSITION])[: result.n_obs]
+    kept = result.obs[[*measures, keys.CLUSTER]].assign(kept=True, **{keys.POSITION: positions})
     if keys.UMAP in result.obsm:
         kept[["umap_1", "umap_2"]] = result.obsm[keys.UMAP]
     cells = pd.concat([kept, set_aside.assign(kept=False)]) if len(set_aside) else kept
-    cells = cells.sort_values("position").round({keys.MITO_PERCENT: 2, keys.DOUBLET_SCORE: 4})
-    results = [name for name in kept if name not in ("kept", "position")]
+    cells = cells.sort_values(keys.POSITION).round({keys.MITO_PERCENT: 2, keys.DOUBLET_SCORE: 4})
+    results = [name for name in kept if name not in ("kept", keys.POSITION)]
     return (
         cells.reindex(columns=["kept", keys.QC_REASON, *results]).rename_axis("cell").reset_index()
     )

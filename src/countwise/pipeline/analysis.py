@@ -8,15 +8,16 @@ from anndata import AnnData
 
 from countwise.api import keys
 from countwise.api.dataset import Dataset
+from countwise.api.expression import plot_layer
 from countwise.api.labels import labels_of
 from countwise.api.markers import Contrast, equal_depth_test, store_markers
-from countwise.api.source import counts_of, require_anndata
-from countwise.api.transform import transform
+from countwise.api.source import counts_of, matrix_name, require_anndata
 from countwise.core import parallel
 from countwise.core.cluster import active_client
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError, collecting_warnings, warn
 from countwise.io.lazy import is_lazy
+from countwise.io.own_store import share_protection
 from countwise.io.read import INPUT_KEY
 from countwise.pipeline import intake
 from countwise.pipeline.budget import require_room_for
@@ -132,7 +133,9 @@ def run(
     with parallel.threads(threads):
         result = analyse(lambda: Dataset(adata, adata.X), settings).to_anndata()
         if not is_lazy(result.X):
-            transform(result, keys.PLOT_LAYER)
+            layer_name, instead = matrix_name(keys.PLOT_LAYER), "Use cw.read(lazy=True)."
+            result.layers[keys.PLOT_LAYER] = plot_layer(result).to_memory(layer_name, instead)
+    share_protection(adata, result)
     for message in result.uns[keys.RUN]["warnings"]:
         warn(message)
     return result

@@ -7,7 +7,7 @@ from anndata import AnnData
 from countwise.api import keys
 from countwise.api.fitted import Applied
 from countwise.api.graph import cluster
-from countwise.api.labels import numbered
+from countwise.api.labels import fingerprints, numbered
 from countwise.choosing.clusters import (
     RESOLUTIONS,
     explained,
@@ -104,4 +104,7 @@ def _merged_like(again: np.ndarray, parts: np.ndarray, merged: np.ndarray) -> np
 
 
 def _store_stability(adata: AnnData, again: np.ndarray) -> None:
-    adata.uns[keys.CLUSTER]["stability"] = stability(_labels(adata), again)
+    adata.uns[keys.CLUSTER] |= {
+        "stability": stability(_labels(adata), again),
+        "fingerprints": fingerprints(adata.obs[keys.CLUSTER].array).to_numpy(),
+    }

@@ -2,9 +2,11 @@
 
 from collections.abc import MutableMapping
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from anndata import AnnData
 from anndata.utils import make_index_unique
 
@@ -47,6 +49,8 @@ _RESULT_KEYS = {
         f"dendrogram_{keys.CLUSTER}",
     ],
 }
+# The fields in `uns` that name an entry of some slot.
+_REFERENCES = {"groupby": "obs", "groups": "obs", "use_rep": "obsm"}
 
 
 def locate_counts(adata: AnnData, layer: str | None) -> tuple[str | None, Source]:
@@ -88,14 +92,25 @@ def counts_in_x(adata: Dataset, layer: str | None) -> Dataset:
     return with_counts_in_x(adata, locate_counts(adata, layer)[0], [])
 
 
+def result_with_counts(adata: Dataset, layer: str | None, notes: list[str]) -> Dataset:
+    """Like `counts_in_x`. A result's counts may be where its lines for scanpy have put them."""
+    try:
+        place, _ = locate_counts(adata, layer)
+    except NotCountsError:
+        if layer is not None or keys.RUN not in adata.uns or keys.COUNTS_LAYER not in adata.layers:
+            raise
+        place = keys.COUNTS_LAYER
+    return with_counts_in_x(adata, place, notes)
+
+
 def with_counts_in_x(adata: Dataset, place: str | None, notes: list[str]) -> Dataset:
     """Bring the counts from `place` to `X`, keeping what was there where its shape allows."""
     if place is None:
         return adata
     if place == RAW:
         notes.append(
-            "X does not hold counts, so those in raw.X were used. The result has raw's genes, "
-            "and neither the input's X nor its layers."
+            "X does not hold counts, so those in raw.X were used. The result has raw's genes "
+            "and var, and lacks the input's X, layers, var and varm."
         )
         return _from_raw(adata)
     note = f"The counts were taken from {matrix_name(place)}."
@@ -151,13 +166,19 @@ def make_room(adata: AnnData, notes: list[str], method: str, columns: list[str])
         entries = getattr(adata, slot)
         for name in [*names, *own.get(slot, [])]:
             if name in entries:
-                new_name = renamed.setdefault(slot, {})[name] = _free_name(name, entries)
-                entries[new_name] = entries[name]
-                del entries[name]
+                renamed.setdefault(slot, {})[name] = move_aside(entries, name)
     _follow_renames(adata.uns, renamed)
     if listed := [f"{slot}.{name}" for slot, names in renamed.items() for name in names]:
         notes.append(f"The input's {some(listed)} are kept under names that end in _input.")
     return renamed.get("obs", {})
+
+
+def move_aside(entries: Any, name: str) -> str:
+    """Give an entry of a table or mapping a free name, which is returned."""
+    new_name = _free_name(name, entries)
+    entries[new_name] = entries[name]
+    del entries[name]
+    return new_name
 
 
 def _follow_renames(uns: MutableMapping[str, Any], renamed: dict[str, dict[str, str]]) -> None:
@@ -168,6 +189,12 @@ def _follow_renames(uns: MutableMapping[str, Any], renamed: dict[str, dict[str, 
     if graph := renamed.get("uns", {}).get(keys.NEIGHBORS):
         matrices = {f"{name}_key": new_name for name, new_name in renamed.get("obsp", {}).items()}
         uns[graph] = {**uns[graph], **matrices}
+    entries = [entry for entry in uns.values() if isinstance(entry, dict)]
+    entries += [entry["params"] for entry in entries if isinstance(entry.get("params"), dict)]
+    for entry, (field, slot) in product(entries, _REFERENCES.items()):
+        for name, new_name in renamed.get(slot, {}).items():
+            if np.ravel(given := entry.get(field, [])).tolist() == [name]:
+                entry[field] = new_name if isinstance(given, str) else [new_name]
 
 
 def _free_name(name: str, taken: Any) -> str:

@@ -63,10 +63,10 @@ def _set_aside(adata: Dataset, reasons: np.ndarray, record: Record) -> Dataset:
             f"{_MIN_CELLS}. Check the input and the quality thresholds."
         )
     earlier = quality.get("set_aside")
-    gone = [] if earlier is None else earlier["position"]
+    gone = [] if earlier is None else earlier[keys.POSITION]
     positions = np.delete(np.arange(adata.n_obs + len(gone)), gone)
     listed = adata.obs.loc[failed, cell_columns(adata.obs, record.choices.get("sample"))]
-    listed = listed.assign(**{keys.QC_REASON: reasons[failed], "position": positions[failed]})
+    listed = listed.assign(**{keys.QC_REASON: reasons[failed], keys.POSITION: positions[failed]})
     quality["set_aside"] = pd.concat([earlier, listed]) if len(gone) else listed
     return adata.of_cells(~failed) if failed.any() else adata
 

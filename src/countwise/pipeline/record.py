@@ -10,7 +10,10 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+from anndata import AnnData
 
+from countwise.api import keys
+from countwise.api.labels import fingerprints, labels_of
 from countwise.core import progress
 from countwise.core.cell_keys import cell_keys
 from countwise.core.counts import Counts
@@ -76,6 +79,12 @@ def reasons(choices: Mapping[str, Any]) -> str:
 def checksum(counts: Counts) -> str:
     """A digest of the counts that is the same whichever format or types held them."""
     return hashlib.sha256(cell_keys(counts, 0).astype("<u8").tobytes()).hexdigest()
+
+
+def clusters_checksum(adata: AnnData) -> str:
+    """A digest of which cells are clustered together, whatever the clusters are called."""
+    groups = np.sort(fingerprints(labels_of(adata, keys.CLUSTER, "The run")))
+    return hashlib.sha256(groups.astype("<i8").tobytes()).hexdigest()
 
 
 def _plain(value: Any) -> Any:

@@ -9,26 +9,29 @@ from countwise import countspace
 from countwise.api import keys
 from countwise.api.dataset import Dataset
 from countwise.api.graph import cluster
-from countwise.api.labels import labels_of
+from countwise.api.labels import labels_of, obs_column
 from countwise.api.subcluster import subcluster
 from countwise.errors import InputError, collecting_warnings, some
 from countwise.io.cell_labels import read_labels
 from countwise.io.read import INPUT_KEY
 from countwise.pipeline import intake
 from countwise.pipeline.analysis import find_markers
-from countwise.pipeline.record import Record, timed
+from countwise.pipeline.record import Record, clusters_checksum, timed
 
 _FROM_FILE = "label_from_file"
+_PREVIOUS = f"{keys.CLUSTER}_previous"
 _UNLABELLED = "unlabelled"
 
 
-def open_result(file: Path) -> Dataset:
-    """A run's result, less the layer for plots."""
+def open_cells(file: Path, layer: str | None) -> Dataset:
+    """A run's result or any other counts, with those in `X`, less the layer for plots."""
     adata = intake.load(file, None, False)
-    if keys.RUN not in adata.uns:
-        raise InputError(f"{file} is not the result of `countwise run`.")
-    adata.layers.pop(keys.PLOT_LAYER, None)
     del adata.uns[INPUT_KEY]
+    notes: list[str] = []
+    adata = intake.result_with_counts(adata, layer, notes)
+    adata.layers.pop(keys.PLOT_LAYER, None)
+    if keys.RUN in adata.uns:
+        adata.uns[keys.RUN]["notes"] = [*adata.uns[keys.RUN]["notes"], *notes]
     return adata
 
 
@@ -59,27 +62,43 @@ def recluster(
     asked = {"resolution": resolution, "n_clusters": n_clusters}
     asked = {name: value for name, value in asked.items() if value is not None}
     if split:
-        _replace_clusters(adata, partial(_split, adata, split, asked, seed), seed)
+        adopt_clusters(adata, seed)
+        _keeping_earlier(adata, partial(_split, adata, split, asked, seed), seed)
     else:
-        _replace_clusters(adata, partial(_cluster_again, adata, asked, seed), seed)
+        _keeping_earlier(adata, partial(_cluster_again, adata, asked, seed), seed)
 
 
 def relabel(adata: Dataset, labels: str, column: str | None, seed: int) -> None:
     """Take the user's labels for the clusters; then find their markers."""
-    _replace_clusters(adata, partial(_take_labels, adata, labels, column), seed)
+    _keeping_earlier(adata, partial(_take_labels, adata, labels, column), seed)
+
+
+def adopt_clusters(adata: Dataset, seed: int) -> None:
+    """If the clusters are no longer the run's, say so in its record, and find their markers."""
+    if adata.uns[keys.RUN]["choices"]["clusters_checksum"] != clusters_checksum(adata):
+        _replace_clusters(adata, partial(_take_labels, adata, keys.CLUSTER, None), seed)
+
+
+def _keeping_earlier(adata: Dataset, group: Callable[[Record], None], seed: int) -> None:
+    earlier = obs_column(adata, keys.CLUSTER, "The run")
+    _replace_clusters(adata, group, seed)
+    if _PREVIOUS in adata.obs:
+        intake.move_aside(adata.obs, _PREVIOUS)
+    adata.obs[_PREVIOUS] = earlier
 
 
 def _replace_clusters(adata: Dataset, group: Callable[[Record], None], seed: int) -> None:
     """`group` writes the new clusters, and says in the record how it made them."""
     with collecting_warnings() as warnings:
         record = Record.of(adata.uns[keys.RUN], warnings)
-        earlier = adata.obs[keys.CLUSTER]
         with timed(record.seconds, "cluster", "Clustering"):
             group(record)
-        adata.obs[f"{keys.CLUSTER}_previous"] = earlier
         record.choices.pop("why_clusters", None)
-        record.choices["pin"] = record.choices.get("pin", "").partition(" --resolution")[0]
-        record.choices["n_clusters"] = adata.obs[keys.CLUSTER].nunique()
+        record.choices |= {
+            "pin": record.choices.get("pin", "").partition(" --resolution")[0],
+            "n_clusters": adata.obs[keys.CLUSTER].nunique(),
+            "clusters_checksum": clusters_checksum(adata),
+        }
         for stale in (keys.MARKERS, f"{keys.CLUSTER}_colors", f"dendrogram_{keys.CLUSTER}"):
             adata.uns.pop(stale, None)
         find_markers(adata, seed, record)

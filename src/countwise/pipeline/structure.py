@@ -17,7 +17,7 @@ from countwise.methods.model import Embedder
 from countwise.methods.registry import get_method
 from countwise.pipeline.choice import Choice, choose, method_options
 from countwise.pipeline.clustering import cluster_graph, spectral_stability
-from countwise.pipeline.record import Record, reasons, timed
+from countwise.pipeline.record import Record, clusters_checksum, reasons, timed
 from countwise.pipeline.settings import Settings
 
 _EIGENVALUES_TO_CHOOSE_FROM = 30
@@ -44,6 +44,7 @@ def find_structure(adata: AnnData, settings: Settings, record: Record) -> None:
         "n_neighbors": graph["n_neighbors"],
         "exact_neighbors": graph["exact"],
         "n_clusters": len(adata.obs[keys.CLUSTER].cat.categories),
+        "clusters_checksum": clusters_checksum(adata),
     }
     if reasons(record.choices):
         named = [name for name in ("method", "dims", "resolution") if name in record.choices]

@@ -23,7 +23,12 @@ _FULL_AREA = (0.9 * 72 * _PITCH) ** 2
 
 
 def marker_dots(
-    adata: AnnData, *, n_genes: int = 3, key: str = keys.MARKERS, ax: Axes | None = None
+    adata: AnnData,
+    *,
+    n_genes: int = 3,
+    key: str = keys.MARKERS,
+    layer: str | None = None,
+    ax: Axes | None = None,
 ) -> Figure:
     """Draw the best markers of each group against all groups.
 
@@ -39,6 +44,8 @@ def marker_dots(
         The most markers to show for a group. A gene that marks several groups appears once.
     key
         The entry of ``uns`` that holds the markers.
+    layer
+        Where the counts are, if not where the markers were found.
     ax
         Axes to draw in, in place of a new figure.
 
@@ -57,7 +64,7 @@ def marker_dots(
     params = adata.uns[key]["params"]
     groups = lookup.categories(adata, params["groupby"]).remove_unused_categories()
     genes = find_genes(adata.var, list(markers["gene"]))
-    expression = log_expression(adata, genes, params.get("layer"))
+    expression = log_expression(adata, genes, layer or params.get("layer"))
     means, detected = _group_means(expression, groups), _group_means(expression > 0, groups)
 
     n_rows, n_columns = means.shape

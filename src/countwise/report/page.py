@@ -8,6 +8,7 @@ from anndata import AnnData
 from countwise.api import keys
 from countwise.errors import InputError
 from countwise.io.atomic import staged_file
+from countwise.pipeline.edited import up_to_date
 from countwise.pipeline.record import reasons
 from countwise.report.clusters import describe_clusters, has_long_names, shown_markers
 from countwise.report.environment import template
@@ -38,7 +39,8 @@ def render_report(adata: AnnData) -> str:
     """Make the report on a result.
 
     The page holds cell names, the categorical columns of ``obs`` and the expression of the top
-    markers. Of the input's path it holds only the file name.
+    markers. Of the input's path it holds only the file name. If the clusters were changed or
+    renamed since the run, their markers are found again; `adata` stays as it is.
 
     Parameters
     ----------
@@ -54,6 +56,7 @@ def render_report(adata: AnnData) -> str:
             f"There is no record of a run in uns[{keys.RUN!r}] to report on. "
             "Pass the AnnData that cw.run(adata) returns."
         )
+    adata = up_to_date(adata)
     record = adata.uns[keys.RUN]
     sample = record["choices"].get("sample")
     markers = shown_markers(adata)
