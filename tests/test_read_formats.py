@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from countwise.errors import InputError
+from countwise.errors import CountwiseWarning, InputError
 from countwise.io import loom
 from countwise.io.read import data_sets_in, open_counts, read
 
@@ -28,7 +28,7 @@ from count_files import (
     write_names,
     write_table,
 )
-from helpers import dense, shared_file
+from helpers import annotated, dense, shared_file
 
 NAMES = st.sampled_from(["NA", "nan", "None", "001", "1e5", "1-Mar", "#a", "a", "a-1", "é/β"])
 
@@ -139,9 +139,31 @@ def test_data_sets_in_a_folder(tmp_path):
         write_mtx(tmp_path / "s1/filtered") / "matrix.mtx",
         write_loom(tmp_path / "s2.loom"),
     ]
-    assert data_sets_in(tmp_path) == matrices
+    with pytest.warns(CountwiseWarning, match="'a_counts.csv' were not read"):
+        assert data_sets_in(tmp_path) == matrices
     with pytest.raises(InputError, match="no folder"):
         data_sets_in(tables[0])
+
+
+def test_a_cell_ranger_multi_folder_gives_its_samples_and_not_their_pool(tmp_path):
+    outs = tmp_path / "study/run/outs"
+    write_mtx(outs / "multi/count/raw_feature_bc_matrix")
+    samples = [
+        write_mtx(outs / f"per_sample_outs/{name}/count/sample_filtered_feature_bc_matrix")
+        for name in "AB"
+    ]
+    for folder in (tmp_path, outs):
+        assert [file.parent for file in data_sets_in(folder)] == samples
+
+
+def test_an_earlier_result_counts_only_alone(tmp_path):
+    (results := tmp_path / "results").mkdir()
+    annotated(COUNTS).write_h5ad(results / "result.h5ad")
+    (results / "run.json").write_text("{}")
+    write_table(results / "cells.csv")
+    assert data_sets_in(tmp_path) == [results / "result.h5ad"]
+    counts = write_table(tmp_path / "a.csv")
+    assert data_sets_in(tmp_path) == [counts]
 
 
 def test_both_published_samples_are_found():

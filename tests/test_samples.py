@@ -1,6 +1,7 @@
 """Studies of several samples: reading them, and the steps that allow for them."""
 
 import json
+import shutil
 
 import anndata as ad
 import numpy as np
@@ -13,6 +14,7 @@ import countwise as cw
 from countwise.io.sample_list import from_paths
 from countwise.metrics import adjusted_rand_index
 
+from count_files import write_h5, write_mtx
 from helpers import annotated, countwise, dense, gamma_poisson, shared_file, transformed
 
 
@@ -126,6 +128,20 @@ def test_a_folder_of_samples_runs(tmp_path):
         "GSM0000002_MD4": 20_617,
     }
     assert 'id="sample-table"' in (tmp_path / "report.html").read_text()
+
+
+def test_the_same_cells_are_not_taken_for_several_samples(tmp_path):
+    for kind in ("Gene", "GeneFull"):
+        write_mtx(tmp_path / f"star/A_Solo.out/{kind}/filtered")
+    with pytest.raises(cw.InputError, match="several ways"):
+        cw.read_samples(tmp_path / "star")
+    (geo := tmp_path / "geo").mkdir()
+    write_h5(geo / "A_filtered_feature_bc_matrix.h5")
+    for file in write_mtx(tmp_path / "triplet").iterdir():
+        shutil.copy(file, geo / f"A_{file.name}")
+    assert list(cw.read_samples(geo).obs["sample"].unique()) == ["A"]
+    with pytest.warns(cw.CountwiseWarning, match="read twice"):
+        cw.read_samples([geo, tmp_path / "triplet"])
 
 
 def test_each_sample_gets_its_own_thresholds_and_a_tiny_one_is_pooled():

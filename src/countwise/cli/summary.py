@@ -9,7 +9,7 @@ from anndata import AnnData
 
 from countwise.api import keys
 from countwise.cli.terminal import say
-from countwise.errors import plural
+from countwise.errors import plural, some
 from countwise.outputs import run as outputs
 from countwise.pipeline.record import reasons
 
@@ -41,6 +41,8 @@ def _print_for_people(result: AnnData, folder: Path, files: outputs.Files, secon
     choices = record["choices"]
     why = reasons(choices)
     print(f"\nRead      {_read(record['input'])}")
+    if sample := choices.get("sample"):
+        print(f"Samples   {some(result.obs[sample].dropna().astype(str).unique(), 12)}")
     print(f"Kept      {_kept(result)}")
     print(f"Method    {_method(choices)}")
     print(f"Found     {plural(choices['n_clusters'], 'cluster')}, in {seconds:.1f} seconds")

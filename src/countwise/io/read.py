@@ -136,7 +136,7 @@ def _in_memory(rows: StoredRows) -> Any:
 
 
 def data_sets_in(folder: str | os.PathLike[str]) -> list[Path]:
-    """Every data set in or up to three levels below `folder`, as sorted paths that `read` takes.
+    """Every data set in or a few levels below `folder`, as sorted paths that `read` takes.
 
     A raw matrix is left out if its filtered form is there, and tables if any other format is.
     """

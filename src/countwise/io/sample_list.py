@@ -29,6 +29,12 @@ def from_paths(paths: Sequence[Path]) -> pd.DataFrame:
     ]
     if not files:
         raise InputError("Name the counts to read, or a sample sheet.")
+    libraries = pd.Series([up for f in files for up in f.parents if up.name.endswith("Solo.out")])
+    if len(twice := libraries[libraries.duplicated()]):
+        raise InputError(
+            f"{twice.iloc[0]} holds the same cells counted in several ways. Name the folder to "
+            "read for each sample, such as Gene or GeneFull."
+        )
     return _checked(pd.DataFrame({SAMPLE: _names(files), PATH: files}))
 
 

@@ -110,6 +110,7 @@ def _joined(
         tables.append(part.obs)
         genes.append(part.var)
 
+    _warn_of_copies(matrices, list(samples[SAMPLE]))
     var, columns = joined_genes(genes)
     for matrix, own in zip(matrices, columns, strict=True):
         matrix.resize(matrix.shape[0], len(var))
@@ -143,6 +144,15 @@ def _read_one(
     if place is not None or part.raw is not None or any([part.obsm, part.obsp, part.layers]):
         notes.append("Only the counts and the annotations of cells and genes were read.")
     return intake.with_counts_in_x(part, place, []), notes
+
+
+def _warn_of_copies(matrices: list[sparse.csr_matrix], names: list[str]) -> None:
+    first_with: dict[bytes, str] = {}
+    for matrix, name in zip(matrices, names, strict=True):
+        totals = np.sort(np.asarray(matrix.sum(axis=1), float).ravel())
+        first = first_with.setdefault(totals.tobytes(), name)
+        if first != name and totals[0] < totals[-1]:
+            warn(f"The samples {first} and {name} seem to be the same cells, read twice.")
 
 
 def _overlap(adata: AnnData, matrices: list[sparse.csr_matrix], names: list[str]) -> list[str]:
