@@ -65,6 +65,23 @@ def test_downsampling_scores_reliable_neighbours():
     assert_allclose(table["overlap"], expected)
 
 
+def test_a_changed_method_of_the_users_is_fitted_again(tmp_path):
+    def overlap(power, cache):
+        cw.register("mine", lambda counts: counts.power(power))
+        try:
+            return cw.benchmark(consistency=DATA, methods=["mine"], cache=cache, **SMALL).table
+        finally:
+            del cw.METHODS["mine"]
+
+    first, again, fresh = overlap(0.25, tmp_path), overlap(2, tmp_path), overlap(2, None)
+    assert first["overlap"][0] != again["overlap"][0] == fresh["overlap"][0]
+
+
+def test_a_mistyped_column_of_labels_is_refused():
+    with pytest.raises(cw.InputError, match="celltype"):
+        cw.benchmark(consistency={"data": DATA, "labels": "celltype"}, methods=["logp1"], **SMALL)
+
+
 def test_the_grid_shares_one_pca_and_refits_the_factor_models(monkeypatch):
     fitted, fit = [], grid.fit_graphs
     monkeypatch.setattr(grid, "fit_graphs", lambda *asked: fitted.append(asked[1:4]) or fit(*asked))

@@ -49,6 +49,14 @@ def test_depth_is_corrected_for_missing_genes():
         transformed(adata[:, :20], fit)
 
 
+def test_genes_that_were_silent_may_be_missing_and_are_named_if_they_wake():
+    padded = np.hstack([COUNTS, np.zeros((200, 90), int)])
+    fit = cw.fit(annotated(padded), "pearson")
+    assert_allclose(transformed(COUNTS, fit), transformed(padded, fit)[:, :60], atol=1e-5)
+    with pytest.warns(cw.CountwiseWarning, match="no counts of 1 gene .*g60"):
+        transformed(np.column_stack([COUNTS, np.arange(200) % 2]), fit)
+
+
 def test_genes_are_matched_by_id_rather_than_symbol():
     first, second = annotated(COUNTS), annotated(COUNTS[:, ::-1])
     first.var["gene_ids"] = ids = [f"ID{i}" for i in range(60)]

@@ -75,6 +75,15 @@ def test_a_record_gives_back_the_options_that_were_set(data, tmp_path, method, o
     assert record(tmp_path / "b")["parameters"] == record(tmp_path / "a")["parameters"]
 
 
+def test_a_methods_options_are_merged_by_name_with_those_of_a_config(data, tmp_path):
+    config = 'method = "pearson_clip"\nset = ["clip=4", "n_genes=90", "overdispersion=0.1"]'
+    (tmp_path / "c.toml").write_text(config)
+    flags = "--config", tmp_path / "c.toml", "--set", "clip=5", "--n-genes", 80, *BRIEF[2:]
+    countwise("run", data, "-o", tmp_path / "out", *flags)
+    options = record(tmp_path / "out")["parameters"]["options"]
+    assert options == {"clip": 5, "n_genes": 80, "overdispersion": 0.1}
+
+
 def test_a_toml_config_takes_the_names_of_the_flags(data, tmp_path):
     (tmp_path / "c.toml").write_text(
         "dims = 6\nno-qc = true\nclusters = 4\nzscore = true\numap = false"

@@ -12,10 +12,11 @@ from countwise.api.fitted import Applied, Fit
 from countwise.api.genes import GeneMask, gene_ids, gene_mask
 from countwise.api.model_inputs import AS_ARRAY, batches, counts_for, own_size_factors
 from countwise.core.counts import Counts
-from countwise.errors import InputError, some, warn
+from countwise.errors import InputError, plural, some, warn
 from countwise.methods.model import Cells
 
 _LEAST_SHARE_OF_GENES = 0.5
+_COMMON = 0.05
 
 
 def line_up(
@@ -24,6 +25,7 @@ def line_up(
     """Apply a fit to any cells. `countwise.fit` says what happens where their genes differ."""
     options = _options(fitted, given)
     counts, columns = _in_genes_of(fitted, adata, layer)
+    _warn_of_new_genes(fitted, counts)
     measured = columns >= 0
     wanted = (measured & gene_mask(adata.var, mask_var)[columns])[fitted.parameters.selected]
     if not wanted.any():
@@ -57,7 +59,7 @@ def _options(fitted: Fit, given: Mapping[str, Any]) -> dict[str, Any]:
 def _in_genes_of(fitted: Fit, adata: AnnData, layer: str | None) -> tuple[Counts, np.ndarray]:
     """The counts with the fit's genes in its order, and each gene's place in `var`, or -1."""
     counts, features = counts_for(type(fitted.parameters.model), adata, layer)
-    places = _match_genes(fitted.gene_ids, gene_ids(adata.var)[features])
+    places = _match_genes(fitted.gene_ids, _silent(fitted), gene_ids(adata.var)[features])
     measured = places >= 0
     if not np.array_equal(places, np.arange(counts.n_genes)):
         counts = counts.move_genes(places[measured], np.flatnonzero(measured), len(places))
@@ -66,7 +68,24 @@ def _in_genes_of(fitted: Fit, adata: AnnData, layer: str | None) -> tuple[Counts
     return counts, np.where(measured, features[places], -1)
 
 
-def _match_genes(known: list[str], found: np.ndarray) -> np.ndarray:
+def _silent(fitted: Fit) -> np.ndarray:
+    return fitted.parameters.size_factors.silent_genes(len(fitted.gene_ids))
+
+
+def _warn_of_new_genes(fitted: Fit, counts: Counts) -> None:
+    """They may be just what marks a new type of cell. Only a plain curve needs no fit of them."""
+    parameters = fitted.parameters
+    if getattr(parameters.model, "keeps_zeros", False) and parameters.factor is None:
+        return
+    is_common = counts.margins.gene_detected > max(_COMMON * counts.n_cells, 2)
+    if len(new := np.array(fitted.gene_ids)[_silent(fitted) & is_common]):
+        warn(
+            f"The fit's cells had no counts of {plural(len(new), 'gene')} that many of these have "
+            f"({some(new, 3)}), and most methods give such genes 0. Fit again with these cells."
+        )
+
+
+def _match_genes(known: list[str], silent: np.ndarray, found: np.ndarray) -> np.ndarray:
     """For each of the fit's genes, its position among those found, or -1."""
     known_ids = pd.Index(known, dtype=object)
     found_ids = pd.Index(found, dtype=object)
@@ -76,12 +95,14 @@ def _match_genes(known: list[str], found: np.ndarray) -> np.ndarray:
     for ids in (known_ids, found_ids):
         if len(repeated := ids[ids.duplicated()].intersection(shared)):
             raise InputError(f"Genes cannot be matched, as IDs repeat: {some(repeated)}.")
-    if len(shared) < _LEAST_SHARE_OF_GENES * len(known):
+    expressed = known_ids[~silent].unique()
+    missing = expressed.difference(shared, sort=False)
+    if (n_found := len(expressed) - len(missing)) < _LEAST_SHARE_OF_GENES * len(expressed):
         raise InputError(
-            f"Only {len(shared):,} of the fit's {len(known):,} genes are in these data. Its IDs "
-            f"look like {some(known[:2])}, and these like {some(found[:2])}."
+            f"Only {n_found:,} of the fit's {len(expressed):,} genes with counts are in these "
+            f"data. Its IDs look like {some(known[:2])}, and these like {some(found[:2])}."
         )
-    if len(missing := known_ids.difference(shared, sort=False)):
+    if len(missing):
         warn(
             f"These data lack {len(missing):,} of the fit's genes ({some(missing, 3)}). "
             "Depth is taken from the others."

@@ -50,6 +50,8 @@ def load(source: Input, benchmark: str, plan: Plan) -> Dataset | None:
     adata = source.data if isinstance(source.data, AnnData) else read(source.data)
     adata = counts_in_x(Dataset(adata, adata.X), source.layer)
     counts, features = counts_of(adata, allow_empty=True)
+    if source.labels != Input.labels:
+        obs_column(adata, source.labels, "labels")
     kept = counts.margins.cell_totals > 0
     for column, wanted in source.where.items():
         values = obs_column(adata, column, "where").astype(str)

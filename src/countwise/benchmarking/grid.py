@@ -1,8 +1,6 @@
 """Every method, setting and number of dimensions on one case."""
 
-import inspect
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,7 +15,7 @@ from countwise.benchmarking.results import MAIN
 from countwise.benchmarking.store import Store
 from countwise.core.progress import announce, quietly
 from countwise.errors import describe
-from countwise.methods.registry import Method, get_method
+from countwise.methods.registry import USER, Method, get_method
 from countwise.pipeline.record import checksum
 
 
@@ -48,9 +46,11 @@ def outcomes(case: Case, plan: Plan, store: Store) -> dict[Entry, Outcome]:
     for method, setting, options, dims in _fits(case, plan):
         announce(f"{case.benchmark}, {case.dataset}, replicate {case.replicate}: {method.name}")
         asked = method.name, options, dims, max(plan.k), plan.seed + case.replicate
+        # Nothing shows whether a user's function, or anything that it calls, has changed.
+        kept_in = Store(None) if method.family == USER else store
         try:
             views = [
-                store.get([digest, *asked, _source_code(method)], partial(_fit, view, *asked))
+                kept_in.get([digest, *asked], partial(_fit, view, *asked))
                 for view, digest in zip(case.views, checksums, strict=True)
             ]
         except _MethodFailed as failure:
@@ -94,13 +94,3 @@ def _fits(case: Case, plan: Plan) -> Iterator[tuple[Method, str, dict[str, Any],
         for setting, options in settings.items():
             for group in groups:
                 yield method, setting, options, group
-
-
-def _source_code(method: Method) -> str:
-    """Of the file that holds a user's function, so that editing it makes its fits stale."""
-    function = getattr(method.model, "function", None)
-    if function is None:
-        return ""
-    with suppress(OSError, TypeError):
-        return "".join(inspect.findsource(function)[0])
-    return repr(function)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from countwise.cli.options import METHOD_FLAGS
+from countwise.cli.options import CONFIGURED, METHOD_FLAGS
 from countwise.cli.terminal import BAD_INPUT, say
 
 _OF_THAT_RUN_ALONE = ("threads", "memory", "scheduler")
@@ -20,10 +20,13 @@ def _take_defaults(context: typer.Context, path: Path | None) -> None:
     if path is None:
         return
     try:
-        context.default_map = _defaults(context, _settings(path))
+        defaults = _defaults(context, _settings(path))
     except (OSError, ValueError, KeyError, TypeError) as error:
         say("Error", f"{path} cannot be used as a config file: {error}")
         raise typer.Exit(BAD_INPUT) from None
+    # As a default, the whole list would give way to a single --set.
+    context.meta[CONFIGURED] = defaults.pop("other_options")
+    context.default_map = defaults
 
 
 Config = Annotated[

@@ -131,6 +131,7 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output."
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only warnings and errors.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
+CONFIGURED = "configured_options"
 METHOD_FLAGS = (
     "n_genes",
     "zscore",
@@ -158,7 +159,7 @@ def resources(given: Mapping[str, Any]) -> Iterator[None]:
 
 def method_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """The method's options among a command's parameters, as the library takes them."""
-    options = {}
+    options = set_options(given.get(CONFIGURED))
     for name in METHOD_FLAGS:
         if isinstance(flag := given.get(name), str):
             options[name] = comma_separated(flag) if name == "covariates" else value_of(flag)

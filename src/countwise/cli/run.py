@@ -92,7 +92,7 @@ def run(
         shared.run_plugins(plugin)
         return locate(data or [], sheet, layer, genome, transpose, whole_run=True)
 
-    _run(find, context.params, output)
+    _run(find, context.params | context.meta, output)
 
 
 def demo(

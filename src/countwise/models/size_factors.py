@@ -26,6 +26,12 @@ class SizeFactorRule:
     scale: float = 1.0
     reference: np.ndarray = field(default_factory=lambda: np.empty(0))
 
+    def silent_genes(self, n_genes: int) -> np.ndarray:
+        """A mask of the genes of which the fit's cells are known to have had no counts."""
+        if self.measure == "given":
+            return np.zeros(n_genes, bool)
+        return np.asarray(self.reference == (np.log(0.5) if self.measure == "poscounts" else 0))
+
     def apply(self, counts: Counts, measured: np.ndarray) -> np.ndarray:
         """Size factors for any cells, of which only the genes in the mask `measured` are known."""
         if self.measure != "totals":
