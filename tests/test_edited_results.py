@@ -1,5 +1,7 @@
 """A result that an analyst has worked on, and then hands back."""
 
+import re
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ import countwise as cw
 from countwise.api.labels import fingerprints
 from countwise.pipeline.edited import up_to_date
 from countwise.report import render_report
+from countwise.report.samples import describe_samples
 
 from helpers import countwise, dense
 
@@ -65,6 +68,9 @@ def test_fingerprints_are_equal_for_the_same_cells_only(pairs):
         lambda adata: cw.markers(adata, "donor"),
         lambda adata: cw.markers(adata, groups="1"),
         lambda adata: cw.markers(adata, reference="1"),
+        lambda adata: cw.markers(adata, sample="donor"),
+        lambda adata: cw.markers(adata, mask_var=adata.var_names[:20]),
+        lambda adata: sc.pp.filter_genes(adata, min_cells=100),
     ],
 )
 def test_the_report_has_the_markers_of_the_present_clusters(result, edit):
@@ -81,8 +87,44 @@ def test_the_methods_paragraph_follows_new_clusters_but_not_new_names(result):
     assert "divided into 4 clusters" in render_report(result)
     cw.cluster(result, n_clusters=6)
     page = render_report(result)
-    assert "divided into" not in page
-    assert "labels that the analyst supplied" in page
+    assert "divided into 4 clusters" in page
+    assert f"changed the cells or their clusters, leaving {result.n_obs} cells in 6" in page
+
+
+def test_markers_of_earlier_clusters_come_with_a_warning(result):
+    swap_names(result)
+    with pytest.warns(cw.CountwiseWarning, match="have changed"):
+        cw.marker_table(result)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda adata: adata.obs.insert(0, "cluster", adata.obs.pop("cluster").astype(int)),
+        lambda adata: cw.qc(adata, min_counts=1000),
+    ],
+)
+def test_edits_that_leave_the_analysis_alone_leave_its_tables_alone(result, edit):
+    def tables(page):
+        return re.findall("<table.*?</table>", page, re.DOTALL)
+
+    before = tables(render_report(result))
+    edit(result)
+    assert tables(render_report(result)) == before != []
+
+
+def test_renamed_samples_are_not_listed_twice():
+    adata = cw.simulate.cell_types(300, 200, n_types=2, damaged=0.1)
+    adata.obs["donor"] = np.resize([*"ab"], 300)
+    result = cw.run(adata, "logp1", n_comps=3, n_clusters=2, sample="donor")
+    assert [row["n_read"] for row in describe_samples(up_to_date(result), "donor")] == [150, 150]
+    result.obs["donor"] = result.obs["donor"].map({"a": "P1", "b": "P2"})
+    rows = describe_samples(up_to_date(result), "donor")
+    assert [(row["name"], row["n_read"]) for row in rows] == [("P1", None), ("P2", None)]
+    assert "P2" in render_report(result)
+    del result.obs["donor"]
+    with pytest.raises(cw.InputError, match="lost 'donor'"):
+        render_report(result)
 
 
 def test_stability_follows_the_cells_and_not_the_names(result):
@@ -143,6 +185,7 @@ def test_a_selection_of_genes_is_not_lost(result):
         cw.embed(result, n_comps=3, n_genes=n_genes)
         assert result.var["highly_variable"].sum() == n_genes
         assert_array_equal(result.var["highly_variable_input"], mine)
+    assert "highly_variable_input_input" not in result.var
 
 
 def test_what_a_run_keeps_still_refers_to_the_earlier_clusters(result):

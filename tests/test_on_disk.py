@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 
 import anndata
@@ -163,6 +164,13 @@ def test_a_file_that_was_replaced_is_refused(name, adata, cluster, tmp_path):
     path.rename(tmp_path / "earlier")
     write_h5ad(adata[::-1].copy(), path, {})
     with Client(cluster), pytest.raises(cw.InputError, match="has changed"):
+        cw.pseudobulk(opened, None, "label")
+
+
+def test_a_file_that_was_written_over_is_refused(adata, file, tmp_path):
+    opened = cw.read(shutil.copy(file, tmp_path / "open.h5ad"), lazy=True)
+    (tmp_path / "open.h5ad").write_bytes(b"")
+    with pytest.raises(cw.InputError, match="has changed"):
         cw.pseudobulk(opened, None, "label")
 
 

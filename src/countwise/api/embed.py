@@ -39,7 +39,7 @@ def embed(
     ``uns["pca"]`` as scanpy does. That takes up to ten passes over the counts, and memory for a
     few hundred numbers per gene. A method with an embedding of its own writes
     ``obsm["X_<method>"]``, ``uns["<method>"]`` and any loadings to ``varm["<method>"]``. Either
-    way ``var["highly_variable"]`` marks the genes used; an earlier selection is kept as
+    way ``var["highly_variable"]`` marks the genes used; a selection of your own is kept as
     ``var["highly_variable_input"]``.
 
     Parameters
@@ -93,7 +93,7 @@ def embed_in_place(
     applied = apply_method(adata, method, layer, mask_var, seed, options)
     found = embedding_of(applied, n_comps or DEFAULT_DIMS, seed)
     _store(adata, applied, found, _places(entry, key_added), seed)
-    applied.mark_genes(adata.var, key_added)
+    applied.mark_genes(adata, key_added)
     return applied
 
 

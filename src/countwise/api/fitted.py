@@ -1,14 +1,17 @@
 """A fitted method, alone and with the cells that it is applied to."""
 
 import os
+import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 
 from countwise.api import keys
+from countwise.api.aside import move_aside
 from countwise.api.covariates import Coding
 from countwise.core.counts import Counts
 from countwise.core.transformed import Moments, Transformed
@@ -137,14 +140,20 @@ class Applied(NamedTuple):
             column[columns[present]] = values[present]
             var[f"{prefix}_{name}"] = column
 
-    def mark_genes(self, var: pd.DataFrame, key_added: str | None = None) -> None:
-        """Write which genes are in use to `var`. The first selection that this replaces is kept."""
-        used, name = np.isin(np.arange(len(var)), self.positions), keys.SELECTED_GENES
+    def mark_genes(self, adata: AnnData, key_added: str | None = None) -> None:
+        """Write which genes are in use to `var`. A selection that is not ours is kept."""
+        var, name = adata.var, keys.SELECTED_GENES
+        used = np.isin(np.arange(len(var)), self.positions)
         if key_added is not None:
             var[f"{key_added}_{name}"] = used
-        if name not in var:
-            var[name] = used
-        elif key_added is None and (earlier := var[name]).tolist() != used.tolist():
-            if earlier.nunique() > 1 and f"{name}_input" not in var:
-                var[f"{name}_input"] = earlier
-            var[name] = used
+            if name in var:
+                return
+        ours = _digest(used), adata.uns.get(keys.LATEST_SELECTION)
+        if name in var and _digest(var[name]) not in ours:
+            move_aside(var, name)
+        var[name] = used
+        adata.uns[keys.LATEST_SELECTION] = _digest(used)
+
+
+def _digest(mask: np.ndarray | pd.Series) -> int:
+    return zlib.crc32(pd.Series(mask).isin([True]).to_numpy().tobytes())

@@ -8,8 +8,9 @@ from anndata import AnnData
 
 from countwise.api import keys
 from countwise.api.genes import gene_symbols
+from countwise.api.labels import fingerprints, labels_of
 from countwise.core.options import whole
-from countwise.errors import InputError
+from countwise.errors import InputError, warn
 from countwise.steps.markers import Markers
 
 # Each column of the table, with its record array in `uns` and that array's type.
@@ -70,6 +71,11 @@ def marker_table(
     stored = adata.uns.get(key, {})
     if "auc" not in stored:
         raise InputError(f"uns[{key!r}] holds no markers from countwise. Call cw.markers first.")
+    if not markers_hold(adata, key):
+        warn(
+            f"The cells or labels of obs[{stored['params']['groupby']!r}] have changed since "
+            "these markers were found. Call cw.markers again."
+        )
     groups = list(stored["names"].dtype.names)
     top = slice(None if n_genes is None else whole("n_genes", n_genes))
 
@@ -87,6 +93,15 @@ def marker_table(
             **{heading: column(name) for heading, (name, _) in _RECORDS.items()},
         }
     )
+
+
+def markers_hold(adata: AnnData, key: str) -> bool:
+    """False if a group's name now stands for other cells than it did, or for none."""
+    stored = adata.uns[key]
+    if (groupby := stored["params"]["groupby"]) not in adata.obs:
+        return True
+    present = fingerprints(labels_of(adata, groupby, "groupby"))
+    return np.array_equal(present.reindex(stored["names"].dtype.names), stored["fingerprints"])
 
 
 def _symbols(var: pd.DataFrame, genes: np.ndarray, positions: np.ndarray) -> np.ndarray:

@@ -115,7 +115,7 @@ def link_by_method(
     params = {"metric": entry.name, "options": applied.fit.set_options, "random_state": seed}
     _store(adata, applied.neighbors(k, exact), params, key_added)
     applied.describe_genes(adata.var, entry.name)
-    applied.mark_genes(adata.var, key_added)
+    applied.mark_genes(adata, key_added)
     return applied
 
 

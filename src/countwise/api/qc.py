@@ -71,6 +71,8 @@ def qc(
     overrides = Thresholds(min_counts, max_counts, min_genes, max_mito)
     source = counts_of(adata, layer, allow_empty=True, allow_fractions=True)
     adata = to_annotate(adata, copy)
+    if "set_aside" in adata.uns.get(keys.QC, {}):
+        adata.uns[keys.QC_OF_RUN] = adata.uns[keys.QC]
     annotate_quality(adata, source, overrides, mito_genes, sample, adapt=True)
     return adata if copy else None
 

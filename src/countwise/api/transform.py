@@ -149,4 +149,4 @@ def annotate_genes(adata: AnnData, applied: Applied, key: str) -> None:
     """Write what the fit says of each gene to `var`, and the selection if one was made."""
     applied.describe_genes(adata.var, key)
     if applied.fit.options["n_genes"] is not None:
-        applied.mark_genes(adata.var)
+        applied.mark_genes(adata)

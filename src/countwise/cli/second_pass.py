@@ -54,6 +54,7 @@ def recluster(
         from countwise.io.atomic import staged
         from countwise.outputs import run as outputs
         from countwise.pipeline import second_pass
+        from countwise.pipeline.edited import take_back
 
         how = [value for value in (resolution, n_clusters) if value is not None]
         if len(how) > 1 or bool(how or split) == bool(labels) or (column and not labels):
@@ -65,8 +66,7 @@ def recluster(
         staging = staged(output, files.replaced, overwrite=overwrite, inputs=_inputs(file, labels))
         with shared.resources(context.params), staging as scratch:
             adata = second_pass.open_cells(file, layer)
-            if keys.RUN not in adata.uns:
-                raise InputError(f"{file} is not the result of `countwise run`.")
+            take_back(adata)
             if labels:
                 second_pass.relabel(adata, labels, column, seed)
             else:

@@ -52,13 +52,13 @@ def read(file: Path, genome: str | None) -> anndata.AnnData:
 
 
 def check_matrices(adata: anndata.AnnData) -> None:
-    for name, matrix in _matrices(adata):
+    for name, matrix in matrices_of(adata):
         if sparse.issparse(matrix):
             shape = matrix.shape if matrix.format == "csr" else matrix.shape[::-1]
             check_compressed(name, matrix.data, matrix.indices, matrix.indptr, shape)
 
 
-def _matrices(adata: anndata.AnnData) -> Iterator[tuple[str, Any]]:
+def matrices_of(adata: anndata.AnnData) -> Iterator[tuple[str, Any]]:
     yield "X", adata.X
     if adata.raw is not None:
         yield "raw.X", adata.raw.X

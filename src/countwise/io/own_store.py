@@ -1,6 +1,6 @@
 """Keeping an AnnData from being saved over the Zarr store that its matrices still lie in.
 
-anndata deletes a store before it writes one, and has no hook between. HDF5's lock protects an h5ad.
+anndata deletes a store before it writes one, and has no hook between.
 """
 
 import os
@@ -11,6 +11,8 @@ from typing import Any
 from anndata import AnnData
 
 from countwise.errors import InputError
+from countwise.io.h5ad import matrices_of
+from countwise.io.lazy import is_lazy
 
 
 def protect_store(adata: AnnData, store: Path) -> None:
@@ -24,7 +26,8 @@ def share_protection(adata: AnnData, made_from_it: AnnData) -> None:
 
 
 def _write_elsewhere(adata: AnnData, own: Path, store: Any, **options: Any) -> None:
-    if isinstance(store, str | os.PathLike) and own.is_relative_to(Path(store).resolve()):
+    is_own = isinstance(store, str | os.PathLike) and own.is_relative_to(Path(store).resolve())
+    if is_own and any(is_lazy(matrix) for _, matrix in matrices_of(adata)):
         raise InputError(
             f"The counts are still being read from {own}, which saving there would delete first. "
             "Save under another name."

@@ -1,6 +1,8 @@
 """The matrices of an h5ad file or Zarr store, left there and read a range at a time."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, SupportsIndex
 
@@ -20,7 +22,7 @@ _ANNOTATIONS = ("obs", "var", "obsm", "varm", "obsp", "varp", "uns")
 _ENCODINGS = ("csr_matrix", "csc_matrix", "array")
 
 Stamp = tuple[int, int] | None
-"""The size and time of a file that is written anew whenever a matrix is, if there is one."""
+"""The size of a file and the time when it was written, if there is one."""
 
 
 class StoredRows(Rows):
@@ -42,7 +44,8 @@ class StoredRows(Rows):
         else:
             self._data, self.shape = element, element.shape
         self.dtype, self.n_entries = self._data.dtype, int(self._data.size)
-        self._stamp = _stamp(self._data)
+        self._witness = _witness(self._data)
+        self._stamp = _stamp(self._witness)
 
     def pointers(self) -> np.ndarray:
         """Where each row's entries start, and the last one's end. They are checked on the way."""
@@ -58,9 +61,8 @@ class StoredRows(Rows):
             try:
                 return self._sparse_rows(rows) if self.is_sparse else self._data[rows]
             finally:
-                # An open HDF5 file stays as it was, but Zarr reads a chunk that is gone as zeros.
-                if not self._is_hdf5:
-                    _require_unchanged(self._path, self._stamp, _stamp(self._data))
+                # Both formats read what is gone as zeros.
+                _require_unchanged(self._path, self._stamp, _stamp(self._witness))
 
     def whole(self) -> np.ndarray | sparse.csr_matrix:
         return self.fetch_sound(slice(0, self.shape[0]))
@@ -77,10 +79,6 @@ class StoredRows(Rows):
     def _name(self) -> str:
         return self._element.name.lstrip("/")
 
-    @property
-    def _is_hdf5(self) -> bool:
-        return isinstance(self._element, h5py.HLObject)
-
     def _sparse_rows(self, rows: slice) -> sparse.csr_matrix:
         indptr = self._indptr[rows.start : rows.stop + 1]
         entries = slice(int(indptr[0]), int(indptr[-1]))
@@ -88,28 +86,34 @@ class StoredRows(Rows):
         return sparse.csr_matrix(arrays, (len(indptr) - 1, self.shape[1]))
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        if self._is_hdf5:
+        if isinstance(self._element, h5py.HLObject):
             return _reopened, (self._path, self._element.name, self._stamp)
         return super().__reduce_ex__(protocol)
 
 
 def _reopened(path: Path, name: str, stamp: Stamp) -> StoredRows:
-    _require_unchanged(path, stamp, _file_stamp(path))
+    if stamp is not None:
+        _require_unchanged(path, stamp, _stamp(path))
     with reading(path):
         return StoredRows(path, open_root(path)[name])
 
 
-def _stamp(array: Any) -> Stamp:
+def _witness(array: Any) -> Path | int | None:
+    """A local file, or its descriptor, that is written whenever the array is."""
     if isinstance(array, h5py.Dataset):
-        return _file_stamp(Path(array.file.filename))
+        file = array.file
+        return file.id.get_vfd_handle() if (file.driver, file.mode) == ("sec2", "r") else None
     if (root := getattr(array.store, "root", None)) is None:
         return None
-    description = ".zarray" if array.metadata.zarr_format == 2 else "zarr.json"
-    return _file_stamp(root / array.path / description)
+    return Path(root, array.path, ".zarray" if array.metadata.zarr_format == 2 else "zarr.json")
 
 
-def _file_stamp(file: Path) -> Stamp:
-    return (file.stat().st_size, file.stat().st_mtime_ns) if file.is_file() else None
+def _stamp(file: Path | int | None) -> Stamp:
+    if file is not None:
+        with suppress(OSError):
+            status = file.stat() if isinstance(file, Path) else os.fstat(file)
+            return status.st_size, status.st_mtime_ns
+    return None
 
 
 def _require_unchanged(path: Path, then: Stamp, now: Stamp) -> None:

@@ -126,7 +126,7 @@ def cell_table(result: AnnData) -> pd.DataFrame:
     """Every cell of the input, in its order: whether it was kept, why not, and its results."""
     set_aside = result.uns[keys.QC]["set_aside"]
     measures = cell_columns(result.obs, result.uns[keys.RUN]["choices"].get("sample"))
-    # An analyst may have subset the result since.
+    # A subset of a result has fewer cells, which keep their order but not their places.
     n_read = max(result.uns[keys.RUN]["input"]["n_cells"], result.n_obs + len(set_aside))
     positions = np.delete(np.arange(n_read), set_aside[keys.POSITION])[: result.n_obs]
     kept = result.obs[[*measures, keys.CLUSTER]].assign(kept=True, **{keys.POSITION: positions})

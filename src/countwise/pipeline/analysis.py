@@ -24,7 +24,7 @@ from countwise.pipeline.budget import require_room_for
 from countwise.pipeline.clustering import RESOLUTION_COLUMNS
 from countwise.pipeline.oddities import warn_of_oddities
 from countwise.pipeline.quality import control_quality, score_doublets
-from countwise.pipeline.record import Record, checksum, timed
+from countwise.pipeline.record import Record, checksum, samples_checksum, timed
 from countwise.pipeline.settings import AUTO, Settings
 from countwise.pipeline.structure import find_structure
 
@@ -156,6 +156,8 @@ def analyse(
             once_kept(adata)
         find_structure(adata, settings, record)
         find_markers(adata, settings.seed, record)
+    if sample := record.choices.get("sample"):
+        record.choices["samples_checksum"] = samples_checksum(adata, sample)
     adata.uns[keys.RUN] = record.as_dict()
     return adata
 

@@ -11,6 +11,7 @@ from anndata import AnnData
 from anndata.utils import make_index_unique
 
 from countwise.api import keys
+from countwise.api.aside import free_name, move_aside
 from countwise.api.dataset import Dataset
 from countwise.api.source import RAW, Source, counts_of, matrix_name, places_with_counts
 from countwise.core.csr import NotCountsError
@@ -115,7 +116,7 @@ def with_counts_in_x(adata: Dataset, place: str | None, notes: list[str]) -> Dat
         return _from_raw(adata)
     note = f"The counts were taken from {matrix_name(place)}."
     if (earlier := adata.matrix) is not None:
-        kept_as = _free_name("X", adata.layers)
+        kept_as = free_name("X", adata.layers)
         adata.layers[kept_as] = earlier.whole() if isinstance(earlier, Rows) else earlier
         note += f" The input's X is now {matrix_name(kept_as)}."
     notes.append(note)
@@ -128,7 +129,7 @@ def make_names_unique(adata: AnnData, notes: list[str]) -> None:
     """Number the repeats of a name, as scanpy's functions look genes and cells up by name."""
     if repeats := int(adata.var_names.duplicated().sum()):
         if "symbol" not in adata.var:
-            adata.var[_free_name("name", adata.var)] = adata.var_names
+            adata.var[free_name("name", adata.var)] = adata.var_names
         adata.var_names = make_index_unique(adata.var_names.astype(object)).rename(None)
         notes.append(f"{plural(repeats, 'repeated gene name')} got a number; none was merged.")
     if repeats := int(adata.obs_names.duplicated().sum()):
@@ -173,14 +174,6 @@ def make_room(adata: AnnData, notes: list[str], method: str, columns: list[str])
     return renamed.get("obs", {})
 
 
-def move_aside(entries: Any, name: str) -> str:
-    """Give an entry of a table or mapping a free name, which is returned."""
-    new_name = _free_name(name, entries)
-    entries[new_name] = entries[name]
-    del entries[name]
-    return new_name
-
-
 def _follow_renames(uns: MutableMapping[str, Any], renamed: dict[str, dict[str, str]]) -> None:
     """Keep scanpy's references between entries true."""
     for name, new_name in renamed.get("obs", {}).items():
@@ -195,11 +188,6 @@ def _follow_renames(uns: MutableMapping[str, Any], renamed: dict[str, dict[str, 
         for name, new_name in renamed.get(slot, {}).items():
             if np.ravel(given := entry.get(field, [])).tolist() == [name]:
                 entry[field] = new_name if isinstance(given, str) else [new_name]
-
-
-def _free_name(name: str, taken: Any) -> str:
-    name += "_input"
-    return _free_name(name, taken) if name in taken else name
 
 
 def _from_raw(adata: AnnData) -> Dataset:

@@ -87,6 +87,12 @@ def clusters_checksum(adata: AnnData) -> str:
     return hashlib.sha256(groups.astype("<i8").tobytes()).hexdigest()
 
 
+def samples_checksum(adata: AnnData, sample: str) -> str:
+    """A digest of each sample's name and cells."""
+    groups = sorted(fingerprints(labels_of(adata, sample, "The run")).to_dict().items())
+    return hashlib.sha256(ascii(groups).encode()).hexdigest()
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}

@@ -5,13 +5,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from countwise import countspace
 from countwise.api import keys
+from countwise.api.aside import move_aside
 from countwise.api.dataset import Dataset
 from countwise.api.graph import cluster
-from countwise.api.labels import labels_of, obs_column
+from countwise.api.labels import labels_of
 from countwise.api.subcluster import subcluster
-from countwise.errors import InputError, collecting_warnings, some
+from countwise.errors import InputError, collecting_warnings, plural, some
 from countwise.io.cell_labels import read_labels
 from countwise.io.read import INPUT_KEY
 from countwise.pipeline import intake
@@ -76,37 +79,49 @@ def relabel(adata: Dataset, labels: str, column: str | None, seed: int) -> None:
 def adopt_clusters(adata: Dataset, seed: int) -> None:
     """If the clusters are no longer the run's, say so in its record, and find their markers."""
     if adata.uns[keys.RUN]["choices"]["clusters_checksum"] != clusters_checksum(adata):
-        _replace_clusters(adata, partial(_take_labels, adata, keys.CLUSTER, None), seed)
+        _replace_clusters(adata, partial(_adopt, adata), seed)
 
 
 def _keeping_earlier(adata: Dataset, group: Callable[[Record], None], seed: int) -> None:
-    earlier = obs_column(adata, keys.CLUSTER, "The run")
+    earlier = adata.obs.get(keys.CLUSTER)
+    if _PREVIOUS in adata.obs and "second_pass" not in adata.uns[keys.RUN]["choices"]:
+        move_aside(adata.obs, _PREVIOUS)
     _replace_clusters(adata, group, seed)
-    if _PREVIOUS in adata.obs:
-        intake.move_aside(adata.obs, _PREVIOUS)
-    adata.obs[_PREVIOUS] = earlier
+    adata.uns.pop(f"{keys.CLUSTER}_colors", None)
+    if earlier is not None:
+        adata.obs[_PREVIOUS] = earlier
 
 
 def _replace_clusters(adata: Dataset, group: Callable[[Record], None], seed: int) -> None:
     """`group` writes the new clusters, and says in the record how it made them."""
     with collecting_warnings() as warnings:
         record = Record.of(adata.uns[keys.RUN], warnings)
+        record.choices.setdefault("n_clusters_at_first", record.choices["n_clusters"])
         with timed(record.seconds, "cluster", "Clustering"):
             group(record)
-        record.choices.pop("why_clusters", None)
         record.choices |= {
             "pin": record.choices.get("pin", "").partition(" --resolution")[0],
             "n_clusters": adata.obs[keys.CLUSTER].nunique(),
             "clusters_checksum": clusters_checksum(adata),
         }
-        for stale in (keys.MARKERS, f"{keys.CLUSTER}_colors", f"dendrogram_{keys.CLUSTER}"):
+        for stale in (keys.MARKERS, f"dendrogram_{keys.CLUSTER}"):
             adata.uns.pop(stale, None)
         find_markers(adata, seed, record)
     adata.uns[keys.RUN] = record.as_dict()
 
 
+def _start_afresh(record: Record, sentence: str) -> None:
+    del record.choices["n_clusters_at_first"]
+    record.choices.pop("why_clusters", None)
+    record.choices["second_pass"] = sentence
+
+
+def _add_sentence(record: Record, sentence: str) -> None:
+    record.choices["second_pass"] = f"{record.choices.get('second_pass', '')} {sentence}".strip()
+
+
 def _cluster_again(adata: Dataset, asked: dict[str, Any], seed: int, record: Record) -> None:
-    record.choices["second_pass"] = ""
+    _start_afresh(record, "")
     if "n_clusters" in asked and record.choices["clustering"] == "k-means":
         countspace.cluster(adata, asked["n_clusters"], n_comps=record.choices["dims"], rng=seed)
     else:
@@ -119,17 +134,26 @@ def _split(
     adata: Dataset, groups: Sequence[str], asked: dict[str, Any], seed: int, record: Record
 ) -> None:
     subcluster(adata, groups, key_added=keys.CLUSTER, rng=seed, **asked)
-    record.choices["second_pass"] = (
-        f"The clusters {some(groups, len(groups))} were then split by the Leiden algorithm."
-    )
+    named = some(groups, len(groups))
+    _add_sentence(record, f"The clusters {named} were then split by the Leiden algorithm.")
 
 
 def _take_labels(adata: Dataset, labels: str, column: str | None, record: Record) -> None:
-    given = labels_of(adata, labels_column(adata, labels, column), "--labels")
-    if (given.codes < 0).any():
-        categories = given.categories.union([_UNLABELLED], sort=False)
-        given = given.set_categories(categories).fillna(_UNLABELLED)
-    adata.obs[keys.CLUSTER] = given
+    adata.obs[keys.CLUSTER] = _for_every_cell(adata, labels_column(adata, labels, column))
     adata.uns.pop(keys.CLUSTER, None)
     record.choices["clustering"] = "given"
-    record.choices["second_pass"] = "Cells were grouped by labels that the analyst supplied."
+    _start_afresh(record, "Cells were grouped by labels that the analyst supplied.")
+
+
+def _adopt(adata: Dataset, record: Record) -> None:
+    labels = adata.obs[keys.CLUSTER] = _for_every_cell(adata, keys.CLUSTER)
+    left = f"{plural(adata.n_obs, 'cell')} in {plural(len(labels.categories), 'cluster')}"
+    _add_sentence(record, f"The analyst then changed the cells or their clusters, leaving {left}.")
+
+
+def _for_every_cell(adata: Dataset, column: str) -> pd.Categorical:
+    given = labels_of(adata, column, "--labels")
+    if (given.codes >= 0).all():
+        return given
+    categories = given.categories.union([_UNLABELLED], sort=False)
+    return given.set_categories(categories).fillna(_UNLABELLED)

@@ -110,7 +110,7 @@ def doublet_scores(adata: AnnData, *, ax: Axes | None = None) -> Figure:
     ax
         Axes to draw in, in place of a new figure.
     """
-    if keys.DOUBLET_SCORE not in adata.obs:
+    if not {keys.DOUBLET_SCORE, keys.DOUBLET} <= set(adata.obs):
         raise lookup.missing("doublet score", "cw.doublets(adata)")
     singlets = adata.obs.loc[~adata.obs[keys.DOUBLET], keys.DOUBLET_SCORE]
     removed = adata.uns.get(keys.QC, {}).get("set_aside", {}).get(keys.DOUBLET_SCORE, [])

@@ -46,7 +46,7 @@ def has_long_names(markers: pd.DataFrame) -> bool:
 
 def describe_clusters(adata: AnnData, markers: pd.DataFrame, sample: str | None) -> list[Cluster]:
     """Gather what the report says about each cluster."""
-    names = lookup.categories(adata, keys.CLUSTER).categories
+    names = lookup.categories(adata, keys.CLUSTER).categories.astype(str)
     palette = colors.category_colors(adata, keys.CLUSTER, len(names))
     return [
         Cluster(

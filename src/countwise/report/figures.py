@@ -47,7 +47,7 @@ def draw_figures(adata: AnnData, markers: pd.DataFrame, sample: str | None) -> d
     if not markers.empty:
         n_genes = min(5, max(1, _DOT_PLOT_COLUMNS // markers["group"].nunique()))
         figures["dots"] = partial(pl.marker_dots, n_genes=max(n_genes, markers["rank"].min()))
-    if keys.DOUBLET_SCORE in adata.obs:
+    if {keys.DOUBLET_SCORE, keys.DOUBLET} <= set(adata.obs):
         figures["doublets"] = pl.doublet_scores
     if sample is not None and adata.obs[sample].nunique() <= _MOST_SAMPLES_DRAWN:
         figures["sample-depth"] = partial(pl.cluster_depth, groupby=sample)

@@ -68,7 +68,7 @@ def describe_methods(adata: AnnData) -> Methods:
             "These were corrected for samples by a variant of "
             f"Harmony{cite(_REFERENCES['integration'])}."
         )
-    clusters = plural(choices["n_clusters"], "cluster")
+    clusters = plural(choices.get("n_clusters_at_first", choices["n_clusters"]), "cluster")
     if choices["clustering"] == "leiden":
         sentences.append(
             f"A graph of each cell's {choices['n_neighbors']} nearest neighbours ({search} search) "
@@ -105,7 +105,7 @@ def _doublets(adata: AnnData) -> list[str]:
     fate = (
         "Those called were removed, and are not among the cells above"
         if removed
-        else "None was removed"
+        else "The run removed none"
     )
     return [f"Doublets were scored against sums of random pairs of cells of one sample. {fate}."]
 

@@ -40,7 +40,8 @@ def render_report(adata: AnnData) -> str:
 
     The page holds cell names, the categorical columns of ``obs`` and the expression of the top
     markers. Of the input's path it holds only the file name. If the clusters were changed or
-    renamed since the run, their markers are found again; `adata` stays as it is.
+    renamed since the run, their markers are found again; `adata` stays as it is. The methods
+    paragraph tells of the run, and of no later embedding or graph.
 
     Parameters
     ----------
