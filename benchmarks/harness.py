@@ -36,7 +36,7 @@ _THREAD_VARIABLES = (
     "VECLIB_MAXIMUM_THREADS",
 )
 _MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
-_SAMPLE_SECONDS = 0.1
+_SAMPLE_SECONDS, _SAMPLING_SHARE = 0.1, 0.02
 
 
 @dataclass(frozen=True)
@@ -80,13 +80,17 @@ def _family_memory(pid: int) -> Iterator[list[int]]:
     done = threading.Event()
 
     def watch() -> None:
-        while not done.wait(_SAMPLE_SECONDS):
+        pause = _SAMPLE_SECONDS
+        while not done.wait(pause):
+            start = time.thread_time()
             with suppress(psutil.Error):
                 parent = psutil.Process(pid)
                 if children := parent.children(recursive=True):
                     family = [process.memory_full_info() for process in (parent, *children)]
                     # Proportional sizes count the pages that forked processes share only once.
                     samples.append(sum(getattr(memory, "pss", memory.rss) for memory in family))
+            # Walking several processes' pages would otherwise take a good part of a core from them.
+            pause = max(_SAMPLE_SECONDS, (time.thread_time() - start) / _SAMPLING_SHARE)
 
     watcher = threading.Thread(target=watch)
     watcher.start()

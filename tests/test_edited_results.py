@@ -190,7 +190,9 @@ def test_a_selection_of_genes_is_not_lost(result):
 
 def test_what_a_run_keeps_still_refers_to_the_earlier_clusters(result):
     sc.tl.dendrogram(result, "cluster", use_rep="X_pca")
+    cw.qc(result)
     uns = cw.run(result, "logp1", n_comps=5, n_clusters=2, umap=False).uns
+    assert "qc_of_run" not in uns
     assert uns["rank_genes_groups_input"]["params"]["groupby"] == "cluster_input"
     assert list(uns["dendrogram_cluster_input"]["groupby"]) == ["cluster_input"]
     assert uns["neighbors_input"]["params"]["use_rep"] == "X_pca_input"

@@ -41,6 +41,7 @@ _RESULT_KEYS = {
         keys.MARKERS,
         keys.NEIGHBORS,
         keys.QC,
+        keys.QC_OF_RUN,
         keys.RUN,
         "pca",
         "umap",

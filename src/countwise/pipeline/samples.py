@@ -151,7 +151,7 @@ def _warn_of_copies(matrices: list[sparse.csr_matrix], names: list[str]) -> None
     for matrix, name in zip(matrices, names, strict=True):
         totals = np.sort(np.asarray(matrix.sum(axis=1), float).ravel())
         first = first_with.setdefault(totals.tobytes(), name)
-        if first != name and totals[0] < totals[-1]:
+        if first != name and len(np.unique(totals)) > 1:
             warn(f"The samples {first} and {name} seem to be the same cells, read twice.")
 
 

@@ -84,12 +84,13 @@ def adopt_clusters(adata: Dataset, seed: int) -> None:
 
 def _keeping_earlier(adata: Dataset, group: Callable[[Record], None], seed: int) -> None:
     earlier = adata.obs.get(keys.CLUSTER)
-    if _PREVIOUS in adata.obs and "second_pass" not in adata.uns[keys.RUN]["choices"]:
+    if _PREVIOUS in adata.obs and "earlier_clusters" not in adata.uns[keys.RUN]["choices"]:
         move_aside(adata.obs, _PREVIOUS)
     _replace_clusters(adata, group, seed)
     adata.uns.pop(f"{keys.CLUSTER}_colors", None)
     if earlier is not None:
         adata.obs[_PREVIOUS] = earlier
+        adata.uns[keys.RUN]["choices"]["earlier_clusters"] = _PREVIOUS
 
 
 def _replace_clusters(adata: Dataset, group: Callable[[Record], None], seed: int) -> None:
