@@ -174,6 +174,7 @@ def test_a_file_that_was_written_over_is_refused(adata, file, tmp_path):
         cw.pseudobulk(opened, None, "label")
 
 
+@pytest.mark.filterwarnings("ignore:Writing zarr v2")
 def test_a_store_is_not_saved_over_while_it_is_read(adata, tmp_path):
     write_h5ad(adata.copy(), path := tmp_path / "counts.zarr", {})
     opened = cw.read(path, lazy=True)
