@@ -4,23 +4,22 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from countwise.api import keys
-from countwise.api.fits import apply_method
 from countwise.api.genes import all_genes, expression_features
 from countwise.api.source import validated
 from countwise.core.block import Block
 from countwise.core.counts import PIECE_CELLS
+from countwise.core.elementwise import log1p
 from countwise.core.streamed import Streamed
-from countwise.methods.delta import Log1p
-from countwise.models.size_factors import mean_depth
+from countwise.methods.delta import Curve
+from countwise.models.size_factors import fit_size_factors, mean_depth
 
 
 def plot_layer(adata: AnnData) -> Streamed:
     """The layer itself. It also shows the genes that some samples lack, which no step uses."""
-    applied, genes = apply_method(adata, keys.PLOT_LAYER), all_genes(adata.var)
-    counts = validated(adata, None, allow_fractions=True).exact.of_features(genes)
-    logs = Log1p().transform(counts, applied.cells, np.arange(len(genes)))
-    return Streamed.in_columns(logs.blocks, genes, adata.shape, counts.n_entries)
+    counts, genes = validated(adata, None, allow_fractions=True).exact, all_genes(adata.var)
+    _, size_factors = fit_size_factors(counts.of_features(expression_features(adata.var)), "totals")
+    logs = Curve(counts.of_features(genes), size_factors, log1p)
+    return Streamed.in_columns(logs.blocks, genes, adata.shape, logs.counts.n_entries)
 
 
 def log_expression(

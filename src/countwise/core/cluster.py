@@ -56,9 +56,9 @@ def connected(address: str | None) -> Iterator[None]:
         yield
 
 
-def worker_threads(client: Any) -> int:
+def total_threads(workers: dict[str, int]) -> int:
     """Those of all workers together, or one while they are still starting."""
-    return max(sum(client.nthreads().values()), 1)
+    return max(sum(workers.values()), 1)
 
 
 def cluster_map(
@@ -69,11 +69,11 @@ def cluster_map(
         # Dask would have it scattered, but what is scattered is lost with its worker.
         warnings.filterwarnings("ignore", "Sending large graph")
         parcel = client.submit(bytes, _packed(function), pure=False)
-    if not client.nthreads():
+    if not (workers := client.nthreads()):
         announce("Waiting for workers")
-    name, most_waiting = uuid.uuid4().hex, _TASKS_PER_THREAD * worker_threads(client)
+    name, most_waiting = uuid.uuid4().hex, _TASKS_PER_THREAD * total_threads(workers)
     waiting: deque[Any] = deque()
-    for item, place in zip(items, _places(client), strict=False):
+    for item, place in zip(items, _places(workers), strict=False):
         waiting.append(client.submit(_run, name, parcel, pickle.dumps(item), pure=False, **place))
         if len(waiting) > most_waiting:
             yield pickle.loads(waiting.popleft().result())
@@ -81,13 +81,12 @@ def cluster_map(
         yield pickle.loads(waiting.popleft().result())
 
 
-def _places(client: Any) -> Iterator[dict[str, Any]]:
+def _places(workers: dict[str, int]) -> Iterator[dict[str, Any]]:
     """Where each task should preferably run.
 
     Until it has over two tasks for each thread, Dask gives them all to the worker with the parcel.
     """
-    workers = client.nthreads().items()
-    seats = sorted((thread, worker) for worker, count in workers for thread in range(count))
+    seats = sorted((thread, worker) for worker in workers for thread in range(workers[worker]))
     for _, worker in 2 * seats:
         yield {"workers": worker, "allow_other_workers": True}
     yield from repeat({})

@@ -20,7 +20,7 @@ import numpy as np
 from scipy import sparse
 
 from countwise.core.block import Block
-from countwise.core.cluster import active_client, cluster_map, worker_threads
+from countwise.core.cluster import active_client, cluster_map, total_threads
 from countwise.core.folding import Join, add_each, added, branches, joined
 from countwise.core.margins import Margins
 from countwise.core.memory import keep_freed_blocks, require_memory
@@ -150,7 +150,9 @@ class Counts(ABC):
             return len(branch), joined(((1, function(run)) for run in blocks), join)
 
         if self.on_disk and (client := active_client()) is not None:
-            work = [runs[branch] for branch in branches(len(runs), worker_threads(client))]
+            work = [
+                runs[branch] for branch in branches(len(runs), total_threads(client.nthreads()))
+            ]
             results = cluster_map(client, task, work)
         else:
             work = [[run] for run in runs]
