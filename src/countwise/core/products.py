@@ -18,9 +18,16 @@ _TILE_CELLS, _TILE_GENES = 64, 512
 
 def add_product(block: Block, values: np.ndarray, genes: np.ndarray, cells: np.ndarray) -> None:
     """`cells += S @ genes`, where `S` has the block's pattern and `float32` `values`."""
-    sparseness = max(block.n_cells * block.n_genes / max(len(values), 1), 1)
+    add_rows_product(block.indptr, block.indices, values, genes, cells)
+
+
+def add_rows_product(
+    indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, panel: np.ndarray, out: np.ndarray
+) -> None:
+    """Likewise for any compressed rows. `indptr` need not start at 0."""
+    sparseness = max(len(out) * len(panel) / max(int(indptr[-1] - indptr[0]), 1), 1)
     tile = round(_ENTRIES_PER_GENE * sparseness), round(_ENTRIES_PER_CELL * sparseness)
-    _gather(block.indptr, block.indices, values, genes, cells, *tile)
+    _gather(indptr, indices, values, panel, out, *tile)
 
 
 def transposed_product(

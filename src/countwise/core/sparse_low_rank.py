@@ -16,6 +16,7 @@ from countwise.core.block import Block
 from countwise.core.counts import PIECE_CELLS
 from countwise.core.folding import add_each
 from countwise.core.groups import block_sums
+from countwise.core.held import MOST_ENTRIES, Held, HeldBlock
 from countwise.core.jit import fast_kernel, kernel
 from countwise.core.lanes import LANES, as_panel
 from countwise.core.parallel import pieces
@@ -106,6 +107,15 @@ class SparsePlusLowRank(Transformed):
         for genes in pieces(len(profile), _GENES_IN_CACHE):
             by_gene[genes] += profile[genes] @ by_basis
         return by_gene[:, : vectors.shape[1]]
+
+    def held(self) -> Held | None:
+        def keep(block: Block) -> HeldBlock:
+            return HeldBlock.of(*self.sparse_term(block), self.basis(block))
+
+        if (self.counts.entries_in_view or self.counts.n_entries) > MOST_ENTRIES:
+            return None
+        profile = self._profile_and_mean
+        return Held(self.counts.map(keep, "Finding components", max_cells=PIECE_CELLS), profile)
 
     @cached_property
     def _profile_and_mean(self) -> np.ndarray:

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from countwise.core.block import Block
 from countwise.core.counts import PIECE_CELLS, Counts
+from countwise.core.held import Held
 
 _ENTRIES_PER_DENSE_BLOCK = 2**20
 
@@ -76,6 +77,10 @@ class Transformed(ABC):
     @abstractmethod
     def gram_product(self, vectors: np.ndarray) -> np.ndarray:
         """`A.T @ A @ vectors`, likewise."""
+
+    def held(self) -> Held | None:
+        """The centred matrix in memory, if it is small and has a sparse form."""
+        return None
 
     @cached_property
     def moments(self) -> Moments:

@@ -1,6 +1,8 @@
 """Principal components by block Krylov iteration, which needs only a few passes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +23,8 @@ _CELLS_PER_PIECE = 4096
 _MAX_PASSES = 30
 # Many cells start from the rough components of some of their blocks, which saves whole passes.
 _ROUGH_CELLS, _LONGEST_STEP, _ROUGH = 12_000, 16, 30
+
+_Product = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ def pca(matrix: Transformed, n_comps: int, *, seed: int = 0, looseness: float = 
 
     Each pass multiplies the Gram matrix into `LANES` vectors and adds the results to a subspace
     of the genes, within which the components are found. `looseness` multiplies the tolerances.
+    A small matrix with fewer cells than genes has a subspace of the cells, which is less work.
     """
     matrix = matrix.over(for_many_passes(matrix.counts))
     total_variance = float(matrix.moments.variance.sum())
@@ -60,22 +65,33 @@ def pca(matrix: Transformed, n_comps: int, *, seed: int = 0, looseness: float = 
     start = rng.random((n_genes, min(LANES, n_genes)), np.float32) - np.float32(0.5)
     start *= np.sqrt(matrix.moments.variance / total_variance, dtype=np.float32)[:, None]
     scale = total_variance * n_cells
-    if (step := min(n_cells // _ROUGH_CELLS, _LONGEST_STEP)) > 3 and n_comps <= LANES:
-        rough = matrix.over(matrix.counts.every(step))
-        start = _iterate(rough, scale, start, n_comps, _ROUGH, rng).leading(start.shape[1])
-    found = _iterate(matrix, scale, start, n_comps, looseness, rng)
+    iterate = partial(_iterate, scale=scale, n_comps=n_comps, rng=rng)
+    if n_cells < n_genes and (held := matrix.held()):
+        found = iterate(held.cell_gram_product, held.project(start[:, :n_cells]), looseness)
+        axes = _by_panels(held.transposed_product, found.leading(n_comps))
+        loadings = Subspace(n_genes, rng).extend(axes / scale**0.5)
+    else:
+        held = None
+        if (step := min(n_cells // _ROUGH_CELLS, _LONGEST_STEP)) > 3 and n_comps <= LANES:
+            rough = matrix.over(matrix.counts.every(step))
+            start = iterate(rough.gram_product, start, _ROUGH).leading(start.shape[1])
+        found = iterate(matrix.gram_product, start, looseness)
+        loadings = found.leading(n_comps)
 
-    loadings = found.leading(n_comps)
     loadings[matrix.moments.variance == 0] = 0
-    scores = project(matrix, loadings)
+    scores = _by_panels((held or matrix).project, loadings)
     variance = _turn_to_principal_axes(scores, loadings)
     return Components(scores, loadings, variance, total_variance, found.passes, found.converged)
 
 
 def project(matrix: Transformed, loadings: np.ndarray) -> np.ndarray:
     """The centred matrix times any number of loadings."""
-    parts = [matrix.project(loadings[:, part]) for part in pieces(loadings.shape[1], LANES)]
-    return parts[0] if len(parts) == 1 else np.hstack(parts)
+    return _by_panels(matrix.project, loadings)
+
+
+def _by_panels(product: _Product, vectors: np.ndarray) -> np.ndarray:
+    parts = [product(vectors[:, part]) for part in pieces(vectors.shape[1], LANES)]
+    return np.ascontiguousarray(parts[0]) if len(parts) == 1 else np.hstack(parts)
 
 
 class _Iteration(NamedTuple):
@@ -91,22 +107,23 @@ class _Iteration(NamedTuple):
 
 
 def _iterate(
-    matrix: Transformed,
-    scale: float,
+    gram_product: _Product,
     start: np.ndarray,
-    n_comps: int,
     looseness: float,
+    *,
+    scale: float,
+    n_comps: int,
     rng: np.random.Generator,
 ) -> _Iteration:
     """The last vectors join the subspace without a pass of their own, as `foreseen` allows."""
-    n_genes = matrix.shape[1]
-    space = Subspace(n_genes, rng)
+    length = len(start)
+    space = Subspace(length, rng)
     vectors, known = space.extend(start), np.zeros(n_comps)
     for passes in range(1, _MAX_PASSES + 3 * n_comps // LANES):
-        candidates = space.record(matrix.gram_product(vectors) / scale)
-        if space.size == n_genes:
+        candidates = space.record(gram_product(vectors) / scale)
+        if space.size == length:
             return _Iteration(space, space.gram, passes, True)
-        vectors = space.extend(candidates[:, : n_genes - space.size])
+        vectors = space.extend(candidates[:, : length - space.size])
         if len(space.gram) < n_comps:
             continue
         earlier, known = known, _largest(space.gram, n_comps)

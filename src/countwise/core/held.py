@@ -1,0 +1,83 @@
+"""A small `sparse + basis @ profile.T` held by rows and by columns, to multiply from either side."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from countwise.core.basis import Basis
+from countwise.core.block import Block
+from countwise.core.lanes import LANES, as_panel, new_panel
+from countwise.core.parallel import for_each, pieces
+from countwise.core.products import add_product, add_rows_product
+
+MOST_ENTRIES = 2**23
+"""Each takes 20 bytes."""
+
+_GENES_PER_TASK = 2048
+
+
+class HeldBlock(NamedTuple):
+    """A block's sparse term by rows, its basis, and the sparse term again by columns."""
+
+    pattern: Block
+    values: np.ndarray
+    basis: Basis
+    column_starts: np.ndarray
+    column_cells: np.ndarray
+    column_values: np.ndarray
+
+    @classmethod
+    def of(cls, pattern: Block, values: np.ndarray, basis: Basis) -> "HeldBlock":
+        columns = pattern.to_csr(values).tocsc()
+        starts, cells = (part.view(np.uint32) for part in (columns.indptr, columns.indices))
+        return cls(pattern, values, basis, starts, cells, columns.data)
+
+
+class Held:
+    """A centred matrix `A`. The last column of `profile` is the genes' mean."""
+
+    def __init__(self, blocks: Iterable[HeldBlock], profile: np.ndarray) -> None:
+        self._blocks, self._profile = list(blocks), profile
+        self._n_cells = self._blocks[-1].pattern.cells.stop
+        self._genes = pieces(len(profile), _GENES_PER_TASK)
+
+    def project(self, vectors: np.ndarray) -> np.ndarray:
+        """`A @ vectors`, for at most `LANES` of them."""
+        return self._to_cells(as_panel(vectors))[:, : vectors.shape[1]]
+
+    def transposed_product(self, vectors: np.ndarray) -> np.ndarray:
+        """`A.T @ vectors`, likewise."""
+        return self._to_genes(as_panel(vectors))[:, : vectors.shape[1]]
+
+    def cell_gram_product(self, vectors: np.ndarray) -> np.ndarray:
+        """`A @ A.T @ vectors`, likewise."""
+        return self._to_cells(self._to_genes(as_panel(vectors)))[:, : vectors.shape[1]]
+
+    def _to_cells(self, genes: np.ndarray) -> np.ndarray:
+        reduced = np.sum([self._profile[part].T @ genes[part] for part in self._genes], axis=0)
+        cells = new_panel(self._n_cells)
+
+        def fill(block: HeldBlock) -> None:
+            rows = cells[block.pattern.cells]
+            rows[:] = block.basis.centred_product(reduced)
+            add_product(block.pattern, block.values, genes, rows)
+
+        for_each(fill, self._blocks)
+        return cells
+
+    def _to_genes(self, cells: np.ndarray) -> np.ndarray:
+        reduced = np.zeros((self._profile.shape[1], LANES))
+        for block in self._blocks:
+            block.basis.add_transposed_product(cells[block.pattern.cells], reduced)
+        genes = new_panel(len(self._profile))
+
+        def fill(part: slice) -> None:
+            genes[part] = self._profile[part] @ reduced
+            for block in self._blocks:
+                starts = block.column_starts[part.start : part.stop + 1]
+                entries = block.column_cells, block.column_values
+                add_rows_product(starts, *entries, cells[block.pattern.cells], genes[part])
+
+        for_each(fill, self._genes)
+        return genes
