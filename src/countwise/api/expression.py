@@ -1,14 +1,18 @@
 """Expression on the scale of `layers["logp1"]`, for plots."""
 
+from typing import NamedTuple
+
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from countwise.api.genes import all_genes, expression_features
+from countwise.api.genes import all_genes, expression_features, find_genes
 from countwise.api.source import validated
 from countwise.core.block import Block
 from countwise.core.counts import PIECE_CELLS
 from countwise.core.elementwise import log1p
+from countwise.core.groups import membership
 from countwise.core.streamed import Streamed
 from countwise.methods.delta import Curve
 from countwise.models.size_factors import fit_size_factors, mean_depth
@@ -47,3 +51,25 @@ def log_expression(
 
     blocks = list(counts.select(genes=genes).map(logs, "Fetching genes", max_cells=PIECE_CELLS))
     return sparse.vstack(blocks, format="csc")[:, order]
+
+
+class MarkerMeans(NamedTuple):
+    """Groups x markers: the mean log expression, and the share of cells that have the gene."""
+
+    groups: pd.Index
+    markers: pd.DataFrame
+    means: np.ndarray
+    detected: np.ndarray
+
+
+def marker_means(
+    adata: AnnData, markers: pd.DataFrame, column: pd.Series, layer: str | None = None
+) -> MarkerMeans:
+    """For the groups in a column of `obs`. A gene that marks several appears once."""
+    markers = markers.drop_duplicates("gene")
+    groups = pd.Categorical(column).remove_unused_categories()
+    members = membership(groups.codes, len(groups.categories))
+    logs = log_expression(adata, find_genes(adata.var, markers["gene"]), layer)
+    sums = [(members.T @ values).toarray() for values in (logs, logs > 0)]
+    means, detected = sums / members.sum(axis=0)[:, None]
+    return MarkerMeans(groups.categories.rename(column.name), markers, means, detected)

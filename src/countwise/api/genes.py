@@ -37,6 +37,8 @@ def gene_ids(var: pd.DataFrame) -> np.ndarray:
 def find_genes(var: pd.DataFrame, names: Iterable[str]) -> np.ndarray:
     """The position of each gene, looked up by index, then by ID, then by symbol."""
     names = [names] if isinstance(names, str) else [str(name) for name in names]
+    if var.index.is_unique and ((found := var.index.get_indexer(names)) >= 0).all():
+        return found
     known = np.concatenate([var.index.to_numpy(object), gene_ids(var), gene_symbols(var)])
     first = np.flatnonzero(~pd.Index(known, dtype=object).duplicated())
     found = pd.Index(known[first], dtype=object).get_indexer(names)

@@ -13,6 +13,8 @@ from countwise.core.options import whole
 from countwise.errors import InputError, warn
 from countwise.steps.markers import Markers
 
+_MARKER_LEVEL = 0.05
+
 # Each column of the table, with its record array in `uns` and that array's type.
 _RECORDS = {
     "auc": ("auc", np.float32),
@@ -95,6 +97,12 @@ def marker_table(
     )
 
 
+def top_markers(adata: AnnData, n_genes: int, key: str = keys.MARKERS) -> pd.DataFrame:
+    """Those of each group's best genes that are significantly higher than in other cells."""
+    table = marker_table(adata, key=key, n_genes=n_genes)
+    return table[(table["auc"] > 0.5) & (table["p_adjusted"] < _MARKER_LEVEL)]
+
+
 def markers_hold(adata: AnnData, key: str) -> bool:
     """False if a group's name now stands for other cells than it did, or for none."""
     stored = adata.uns[key]
@@ -106,9 +114,7 @@ def markers_hold(adata: AnnData, key: str) -> bool:
 
 def _symbols(var: pd.DataFrame, genes: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """By position, as names may repeat; by name if the genes have since been subset."""
-    names = var.index.to_numpy(object)
-    symbols = gene_symbols(var)
-    if positions.max() < len(names) and (names[positions] == genes).all():
-        return symbols[positions]
-    symbol_of = dict(zip(names, symbols, strict=True))
+    if positions.max() < len(var) and (var.index[positions] == genes).all():
+        return gene_symbols(var.iloc[positions])
+    symbol_of = dict(zip(var.index, gene_symbols(var), strict=True))
     return np.array([symbol_of.get(gene, gene) for gene in genes], object)

@@ -15,7 +15,7 @@ from countwise.choosing.held_out import MOST_CELLS, NEIGHBORS, ROUGH, Fold, Link
 from countwise.core.parallel import for_each, ordered_map, serial_blas
 from countwise.errors import collecting_warnings
 from countwise.methods.registry import DEFAULT_METHOD, get_method
-from countwise.steps.neighbors import nearest_neighbors
+from countwise.steps.nested_neighbors import nested_neighbors
 from countwise.steps.pca import max_components, pca
 
 DIMS = (2, 3, 5, 7, 10, 15, 20, 30, 50)
@@ -93,17 +93,13 @@ class Placed(NamedTuple):
     applied: Applied
     points: np.ndarray | None
 
-    def possible(self, dims: Sequence[int]) -> list[int]:
-        """Those of `dims` that the data allow; 0 stands for a distance."""
-        most = 0 if self.points is None else self.points.shape[1]
-        return sorted({min(number, most) for number in dims})
-
-    def graph(self, dims: int) -> np.ndarray:
-        """Each cell's neighbours in the leading dimensions."""
+    def graphs(self, dims: Sequence[int]) -> dict[int, np.ndarray]:
+        """Each cell's neighbours in those of `dims` that the data allow. 0 is for a distance."""
         k = min(NEIGHBORS, self.applied.counts.n_cells // 8)
         if self.points is None:
-            return self.applied.neighbors(k).indices
-        return nearest_neighbors(self.points[:, :dims], k, exact=True).indices
+            return {0: self.applied.neighbors(k).indices}
+        possible = sorted({min(number, self.points.shape[1]) for number in dims})
+        return dict(zip(possible, nested_neighbors(self.points, possible, k), strict=True))
 
 
 def place(
@@ -129,16 +125,15 @@ def try_methods(
     seed: int,
 ) -> list[Trial]:
     """A trial for each method and number of dimensions. Several are only for nested methods."""
-    placed: dict[tuple[str, Fold], Placed] = {}
+    graphs: dict[tuple[str, Fold], dict[int, np.ndarray]] = {}
 
     def fit(method: str, fold: Fold) -> None:
         with collecting_warnings():
-            placed[method, fold] = place(fold.seen, method, options, max(dims), seed)
+            graphs[method, fold] = place(fold.seen, method, options, max(dims), seed).graphs(dims)
 
     def judged(entry: tuple[str, int]) -> Trial:
         method, number = entry
-        with collecting_warnings():
-            links = [Links.of(placed[method, fold].graph(number)) for fold in folds]
+        links = [Links.of(graphs[method, fold][number]) for fold in folds]
         pairs = list(zip(folds, links, strict=True))
         agreement = np.hstack([fold.agreement(its) for fold, its in pairs]) / len(folds)
         evidence = pooled([fold.evidence(its) for fold, its in pairs])
@@ -148,9 +143,7 @@ def try_methods(
     jobs: list[Callable[[], None]] = [partial(fit, *pair) for pair in product(methods, folds)]
     jobs += [fold.find_judges for fold in folds if not fold.has_judges]
     for_each(lambda job: job(), jobs)
-    entries = [
-        (name, number) for name in methods for number in placed[name, folds[0]].possible(dims)
-    ]
+    entries = [(name, number) for name in methods for number in graphs[name, folds[0]]]
     return list(ordered_map(judged, entries))
 
 

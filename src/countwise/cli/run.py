@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,9 @@ from typer import Context, Option
 
 from countwise.cli import options as shared
 from countwise.cli.config import Config
-from countwise.cli.terminal import importing, working
+from countwise.cli.terminal import importing, libraries_loaded, working
+from countwise.core.parallel import thread_count
+from countwise.outputs.press import Press
 
 if TYPE_CHECKING:
     from countwise.pipeline.samples import Located
@@ -120,7 +123,7 @@ def _run(find: Callable[[], "Located"], given: dict[str, Any], output: Path) -> 
     """`given` has the command's parameters, which are named as the fields of `Settings` are."""
     start = time.perf_counter()
     manner = {name: given[name] for name in ("quiet", "as_json")}
-    with working(**manner):
+    with working(**manner), _press(given) as press:
         with importing():
             from countwise.api import keys
             from countwise.cli.summary import print_summary
@@ -144,9 +147,16 @@ def _run(find: Callable[[], "Located"], given: dict[str, Any], output: Path) -> 
         with (
             shared.resources(given),
             staging as scratch,
-            outputs.Writer(scratch, files) as writer,
+            outputs.Writer(scratch, files, press) as writer,
         ):
-            result = analyse(source.load, settings, writer.begin)
+            result = analyse(source.load, settings, writer.begin, writer.draft)
             result.uns[keys.RUN]["parameters"] |= {n: given[n] for n in _READING if n in given}
             writer.finish(result)
     print_summary(result, output, files, time.perf_counter() - start, **manner)
+
+
+def _press(given: dict[str, Any]) -> AbstractContextManager[Press | None]:
+    """Only if a core will be idle while the libraries load, and memory is not rationed."""
+    wanted = given.get("report", True) and given.get("memory") is None
+    has_idle_core = not libraries_loaded() and given["threads"] != 1 and thread_count() > 1
+    return Press() if wanted and has_idle_core else nullcontext()

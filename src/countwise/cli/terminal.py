@@ -38,10 +38,14 @@ def working(*, quiet: bool = False, as_json: bool = False) -> Iterator[None]:
         say("Warning", message)
 
 
+def libraries_loaded() -> bool:
+    return "numpy" in sys.modules
+
+
 @contextmanager
 def importing() -> Iterator[None]:
     """Load the libraries faster, unless a program that calls the command has loaded them."""
-    if "numpy" in sys.modules:
+    if libraries_loaded():
         yield
         return
     # A run threads BLAS's calls itself, so BLAS's own threads would only spin.

@@ -1,4 +1,4 @@
-"""A small `sparse + basis @ profile.T` held by rows and by columns, to multiply from either side."""
+"""A small `sparse + basis @ profile.T` held by rows and by columns, for products both ways."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -56,6 +56,13 @@ def _repeated(builder: Any, number: Any) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
 
 
+def _multiply_add(builder: Any, *vectors: Any) -> Any:
+    function = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(_VECTOR, [_VECTOR] * 3), f"llvm.fmuladd.v{LANES}f32"
+    )
+    return builder.call(function, vectors)
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def load_from(typing: Any, numbers: Any, start: Any) -> Any:
     """`numbers[start : start + LANES]`, all of which must exist."""
@@ -94,12 +101,21 @@ def add_multiple(typing: Any, total: Any, factor: Any, lanes: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         total, factor, lanes = arguments
-        multiply_add = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(_VECTOR, [_VECTOR] * 3), f"llvm.fmuladd.v{LANES}f32"
-        )
-        return builder.call(multiply_add, [_repeated(builder, factor), lanes, total])
+        return _multiply_add(builder, _repeated(builder, factor), lanes, total)
 
     return _Lanes()(_Lanes(), types.float32, _Lanes()), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def less_squared_gap(typing: Any, total: Any, lanes: Any, number: Any) -> Any:
+    """`total - (lanes - number) ** 2`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        total, lanes, number = arguments
+        gap = builder.fsub(lanes, _repeated(builder, number))
+        return _multiply_add(builder, builder.fneg(gap), gap, total)
+
+    return _Lanes()(_Lanes(), _Lanes(), types.float32), generate
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -16,7 +16,6 @@ from pathlib import Path
 from threading import Event
 from typing import TypeVar
 
-import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, so that `_blas` finds it.
 from threadpoolctl import ThreadpoolController
 
 from countwise.core.progress import listening
@@ -73,6 +72,8 @@ def threads(count: int | None) -> Iterator[None]:
 
 @cache
 def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  Loads NumPy's BLAS and SciPy's own, so that both are found.
+
     return ThreadpoolController().select(user_api="blas")
 
 

@@ -27,12 +27,16 @@ from countwise.io.write_h5ad import (
     write_matrices,
 )
 from countwise.io.write_table import write_table
+from countwise.outputs.press import Press
+from countwise.pipeline.digest import Digest, annotations_of, digest_of
 from countwise.pipeline.quality import cell_columns
 from countwise.pipeline.record import timed
 
 CELLS, MARKERS, REPORT, RECORD = "cells.csv", "markers.csv", "report.html", "run.json"
 
 _BYTES_PER_ENTRY = 16  # At most, in X and in the layer for plots.
+# A longer run has more use for the 0.2 GB of a second process than for the half second it saves.
+_MOST_ENTRIES_WITH_PRESS = 20_000_000
 _SLOW_TO_IMPORT = "matplotlib.backends.backend_svg"
 _MARKERS_PER_CLUSTER = 200
 _MARKER_COLUMNS = [
@@ -64,9 +68,9 @@ class Files:
 class Writer(ExitStack):
     """Writes a run's files into a folder. The counts go first, while the analysis goes on."""
 
-    def __init__(self, folder: Path, files: Files) -> None:
+    def __init__(self, folder: Path, files: Files, press: Press | None = None) -> None:
         super().__init__()
-        self._folder, self._files = folder, files
+        self._folder, self._files, self._press = folder, files, press
 
     def begin(self, cells: Dataset) -> None:
         """Start on the counts and the layer for plots, or raise what would stop the saving."""
@@ -82,24 +86,42 @@ class Writer(ExitStack):
             one_pattern=given is None and len(all_genes(cells.var)) == cells.n_vars,
         )
         self.enter_context(meanwhile(job))
-        if self._files.report:
+        if self._press and cells.counts.n_entries > _MOST_ENTRIES_WITH_PRESS:
+            self._press.close()
+            self._press = None
+        if self._files.report and not self._press:
             self.enter_context(meanwhile(partial(import_module, _SLOW_TO_IMPORT)))
+
+    def draft(self, cells: Dataset, sample: str | None) -> None:
+        """Start on the report's figures, if there is a press to draw them."""
+        if self._press:
+            self._press.draft(annotations_of(cells), sample)
 
     def finish(self, result: Dataset) -> None:
         """Write the rest, for the same cells as `analyse` returned them."""
         folder, files, record = self._folder, self._files, result.uns[keys.RUN]
         with timed(record["seconds"], "write", "Writing"):
-            if files.report:
-                # This waits for `begin`'s import, as two threads at once can deadlock in a package.
-                import_module(_SLOW_TO_IMPORT)
-                from countwise.report import write_report
-
-                write_report(result, folder / REPORT)
+            digest = digest_of(result) if files.report else None
+            if digest and self._press:
+                self._press.order(digest)
             write_table(cell_table(result), folder / CELLS)
             write_table(_top_markers(result), folder / MARKERS)
+            if digest and not self._press:
+                self._write_report(digest)
             self.close()
             add_annotations(result, folder / files.result)
+            if digest and self._press:
+                self._write_report(digest)
         (folder / RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+
+    def _write_report(self, digest: Digest) -> None:
+        if not (page := self._press and self._press.page()):
+            # This waits for `begin`'s import, as two threads at once can deadlock in a package.
+            import_module(_SLOW_TO_IMPORT)
+            from countwise.report.page import render
+
+            page = render(digest)
+        (self._folder / REPORT).write_text(page, encoding="utf-8", errors="replace")
 
 
 def write_outputs(result: Dataset, folder: Path, files: Files) -> None:

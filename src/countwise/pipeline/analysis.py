@@ -9,6 +9,7 @@ from anndata import AnnData
 from countwise.api import keys
 from countwise.api.dataset import Dataset
 from countwise.api.expression import plot_layer
+from countwise.api.graph import umap
 from countwise.api.labels import labels_of
 from countwise.api.markers import Contrast, equal_depth_test, store_markers
 from countwise.api.source import counts_of, matrix_name, require_anndata
@@ -23,7 +24,7 @@ from countwise.pipeline import intake
 from countwise.pipeline.budget import require_room_for
 from countwise.pipeline.clustering import RESOLUTION_COLUMNS
 from countwise.pipeline.oddities import warn_of_oddities
-from countwise.pipeline.quality import control_quality, score_doublets
+from countwise.pipeline.quality import control_quality, scoring_doublets
 from countwise.pipeline.record import Record, checksum, samples_checksum, timed
 from countwise.pipeline.settings import AUTO, Settings
 from countwise.pipeline.structure import find_structure
@@ -145,16 +146,24 @@ def analyse(
     load: Callable[[], Dataset],
     settings: Settings,
     once_kept: Callable[[Dataset], None] | None = None,
+    once_clustered: Callable[[Dataset, str | None], None] | None = None,
 ) -> Dataset:
-    """Do all of `run` but the layer for plots. `once_kept` gets the cells before their analysis."""
+    """Do all of `run` but the layer for plots.
+
+    `once_kept` gets the cells before their analysis. `once_clustered` gets them again, with their
+    column of samples, when they lack only the UMAP and markers.
+    """
     with collecting_warnings() as warnings:
         record = Record(asdict(settings) | {"threads": parallel.thread_count()}, warnings)
         adata = prepare(load, settings, record)
         require_room_for(adata.n_obs)
-        adata = score_doublets(adata, settings, record)
-        if once_kept is not None:
-            once_kept(adata)
-        find_structure(adata, settings, record)
+        with scoring_doublets(adata, settings, record) as adata:
+            if once_kept is not None:
+                once_kept(adata)
+            find_structure(adata, settings, record)
+        if once_clustered is not None:
+            once_clustered(adata, record.choices.get("sample"))
+        _lay_out(adata, settings, record)
         find_markers(adata, settings.seed, record)
     if sample := record.choices.get("sample"):
         record.choices["samples_checksum"] = samples_checksum(adata, sample)
@@ -181,6 +190,12 @@ def find_markers(adata: AnnData, seed: int, record: Record) -> None:
             store_markers(adata, contrast, equal_depth_test(seed))
         elif record.choices["clustering"] != "none":
             warn("There are no clusters to compare, and so no markers.")
+
+
+def _lay_out(adata: AnnData, settings: Settings, record: Record) -> None:
+    if settings.umap:
+        with timed(record.seconds, "umap", "Laying out the UMAP"):
+            umap(adata, rng=settings.seed)
 
 
 def _take_in(adata: Dataset, place: str | None, settings: Settings, record: Record) -> Dataset:

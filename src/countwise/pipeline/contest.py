@@ -94,7 +94,7 @@ class Contest:
             dims = [max(best, DIAGNOSED_DIMS)]
         start = time.perf_counter()
         placed = place(self._study, method, {}, max(dims), self._seed)
-        graphs = {number: placed.graph(number) for number in placed.possible(dims)}
+        graphs = placed.graphs(dims)
         seconds = time.perf_counter() - start
         if self._labels is not None:
             for number, graph in graphs.items():

@@ -1,18 +1,26 @@
 """Setting cells aside, with a reason for each."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 
 from countwise.api import keys
 from countwise.api.dataset import Dataset
 from countwise.api.doublets import doublets
 from countwise.api.qc import annotate_quality
 from countwise.api.source import counts_of
+from countwise.core.parallel import meanwhile
 from countwise.errors import InputError, plural, some, warn
 from countwise.pipeline.record import Record, timed
 from countwise.pipeline.settings import Settings
 
 _MIN_CELLS = 3
+# The steps on so few leave threads idle, which can score doublets meanwhile.
+_FEW_CELLS = 10_000
 _HEAVY_LOSS = 0.25
 _SHALLOW_SAMPLE = 0.2
 
@@ -41,16 +49,32 @@ def control_quality(adata: Dataset, settings: Settings, record: Record) -> Datas
     return adata
 
 
-def score_doublets(adata: Dataset, settings: Settings, record: Record) -> Dataset:
-    """Score every cell, and set the doublets aside if that was asked for."""
+@contextmanager
+def scoring_doublets(adata: Dataset, settings: Settings, record: Record) -> Iterator[Dataset]:
+    """Gives the cells to go on with, which have their scores by the end of the `with` block."""
+
+    def score(cells: Dataset) -> None:
+        with timed(record.seconds, "doublets", "Scoring doublets"):
+            doublets(cells, record.analysed_by, rng=settings.seed)
+
     if not settings.doublets:
-        return adata
-    with timed(record.seconds, "doublets", "Scoring doublets"):
-        doublets(adata, record.analysed_by, rng=settings.seed)
-        if not settings.remove_doublets:
-            return adata
+        yield adata
+    elif settings.remove_doublets:
+        score(adata)
         reasons = np.where(adata.obs[keys.DOUBLET], "doublet", "").astype(object)
-        return _set_aside(adata, reasons, record)
+        yield _set_aside(adata, reasons, record)
+    elif adata.n_obs > _FEW_CELLS:
+        score(adata)
+        yield adata
+    else:
+        # Two threads must not annotate one AnnData.
+        twin = Dataset(AnnData(obs=adata.obs, var=adata.var), adata.counts)
+        place = adata.obs.shape[1]
+        with meanwhile(partial(score, twin)):
+            yield adata
+        for name in (keys.DOUBLET, keys.DOUBLET_SCORE):
+            adata.obs.insert(place, name, twin.obs[name].to_numpy())
+        adata.uns[keys.DOUBLETS] = twin.uns[keys.DOUBLETS]
 
 
 def _set_aside(adata: Dataset, reasons: np.ndarray, record: Record) -> Dataset:

@@ -1,4 +1,4 @@
-"""From the kept cells to a graph, clusters and a UMAP, by the route that suits the method."""
+"""From the kept cells to a graph and clusters, by the route that suits the method."""
 
 from collections.abc import Mapping
 
@@ -9,7 +9,6 @@ from countwise.api import keys
 from countwise.api.embed import embed_in_place
 from countwise.api.embeddings import record_of
 from countwise.api.fitted import Applied
-from countwise.api.graph import umap
 from countwise.api.integrate import integrate
 from countwise.api.neighbors import link_by_method, neighbors
 from countwise.errors import plural
@@ -29,9 +28,6 @@ def find_structure(adata: AnnData, settings: Settings, record: Record) -> None:
     method = get_method(choice.method)
     route = _spectral_route if method.model.is_spectral else _graph_route
     route(adata, choice, settings, record)
-    if settings.umap:
-        with timed(record.seconds, "umap", "Laying out the UMAP"):
-            umap(adata, rng=settings.seed)
     graph = adata.uns[keys.NEIGHBORS]["params"]
     n_genes = int(adata.var[keys.SELECTED_GENES].sum())
     if n_genes < (asked := record.choices["method_options"].get("n_genes", 0)):

@@ -8,12 +8,8 @@ from anndata import AnnData
 
 from countwise.api import keys
 from countwise.api.embeddings import first_varying
-from countwise.api.marker_records import marker_table
 from countwise.api.source import validated
 from countwise.errors import InputError
-
-MARKER_LEVEL = 0.05
-"""A gene is shown as a marker only if its adjusted p-value is below this."""
 
 _MADE_BY = {keys.CLUSTER: "cw.cluster(adata)", keys.TOTAL_COUNTS: "cw.qc(adata)"}
 
@@ -88,11 +84,3 @@ def gene_counts(adata: AnnData, positions: np.ndarray, layer: str | None) -> np.
     """Cells x genes: the counts of the genes at `positions`."""
     genes, order = np.unique(positions, return_inverse=True)
     return validated(adata, layer).select(genes=genes).to_csr().toarray()[:, order]
-
-
-def top_markers(adata: AnnData, n_genes: int, key: str = keys.MARKERS) -> pd.DataFrame:
-    """Those of each group's best genes that are significantly higher than in other cells."""
-    if key not in adata.uns:
-        raise missing(f"uns[{key!r}]", "cw.markers(adata)")
-    table = marker_table(adata, key=key, n_genes=n_genes)
-    return table[(table["auc"] > 0.5) & (table["p_adjusted"] < MARKER_LEVEL)]

@@ -8,12 +8,10 @@ from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
-from scipy import sparse
 
 from countwise.api import keys
-from countwise.api.expression import log_expression
-from countwise.api.genes import find_genes
-from countwise.core.groups import membership
+from countwise.api.expression import MarkerMeans, marker_means
+from countwise.api.marker_records import top_markers
 from countwise.errors import InputError
 from countwise.pl import canvas, colors, lookup
 
@@ -55,24 +53,28 @@ def marker_dots(
     """
     if n_genes < 1:
         raise InputError(f"n_genes must be at least 1, not {n_genes}.")
-    markers = lookup.top_markers(adata, n_genes, key).drop_duplicates("gene")
+    if key not in adata.uns:
+        raise lookup.missing(f"uns[{key!r}]", "cw.markers(adata)")
+    markers = top_markers(adata, n_genes, key)
     if markers.empty:
         raise InputError(
             "No gene is significantly higher in one group than in the other cells, so there are "
             "no markers to plot. Try fewer clusters."
         )
     params = adata.uns[key]["params"]
-    groups = lookup.categories(adata, params["groupby"]).remove_unused_categories()
-    genes = find_genes(adata.var, list(markers["gene"]))
-    expression = log_expression(adata, genes, layer or params.get("layer"))
-    means, detected = _group_means(expression, groups), _group_means(expression > 0, groups)
+    column = lookup.column(adata, params["groupby"])
+    return draw_dots(marker_means(adata, markers, column, layer or params.get("layer")), ax)
 
+
+def draw_dots(summary: MarkerMeans, ax: Axes | None = None) -> Figure:
+    """The drawing in `marker_dots`, which needs no counts."""
+    groups, markers, means, detected = summary
     n_rows, n_columns = means.shape
     ax = canvas.panel(
         ax,
         _PITCH * (n_columns + 0.4),
         max(_PITCH * (n_rows + 0.4), 1.9),
-        left=0.45 + canvas.text_width(groups.categories),
+        left=0.45 + canvas.text_width(groups),
         bottom=0.25 + canvas.text_width(markers["symbol"]),
         right=1.55,
     )
@@ -92,15 +94,10 @@ def marker_dots(
     borders = np.flatnonzero(np.diff(pd.factorize(markers["group"])[0])) + 0.5
     ax.vlines(borders, -0.7, n_rows - 0.3, color=colors.ABSENT, linewidth=0.6, zorder=0)
     canvas.name_ticks(ax.xaxis, markers["symbol"], upright=True)
-    canvas.name_ticks(ax.yaxis, groups.categories)
-    ax.set_ylabel(params["groupby"], **canvas.PLAIN)
+    canvas.name_ticks(ax.yaxis, groups)
+    ax.set_ylabel(groups.name, **canvas.PLAIN)
     _add_keys(ax, dots)
     return canvas.figure_of(ax)
-
-
-def _group_means(values: sparse.csc_matrix, groups: pd.Categorical) -> np.ndarray:
-    members = membership(groups.codes, len(groups.categories))
-    return (members.T @ values).toarray() / members.sum(axis=0)[:, None]
 
 
 def _add_keys(ax: Axes, dots: PathCollection) -> None:

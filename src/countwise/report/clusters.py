@@ -10,7 +10,6 @@ from countwise.api import keys
 from countwise.api.clusters import cluster_summary
 from countwise.pl import colors, lookup
 
-_MANY_CLUSTERS = 24
 _LONG_NAME = 12
 
 
@@ -29,14 +28,6 @@ class Cluster:
     doublet_share: float
     stability: float | None
     markers: list[dict[str, Any]]
-
-
-def shown_markers(adata: AnnData) -> pd.DataFrame:
-    """The markers that the report lists: fewer each if there are many clusters, for its size."""
-    if keys.MARKERS not in adata.uns:
-        return pd.DataFrame(columns=["group", "gene", "symbol"])
-    many = adata.obs[keys.CLUSTER].nunique() > _MANY_CLUSTERS
-    return lookup.top_markers(adata, n_genes=5 if many else 10)
 
 
 def has_long_names(markers: pd.DataFrame) -> bool:

@@ -1,5 +1,6 @@
 """The templates, filters and packaged files that all pages share."""
 
+from functools import cache
 from importlib import resources
 
 import jinja2
@@ -9,6 +10,12 @@ from countwise.errors import plural
 
 def template(name: str) -> jinja2.Template:
     """A page from ``templates``. Whatever is put into it is escaped."""
+    return templates().get_template(name)
+
+
+@cache
+def templates() -> jinja2.Environment:
+    """It keeps those that it has compiled."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("countwise.report"),
         autoescape=True,
@@ -18,7 +25,7 @@ def template(name: str) -> jinja2.Template:
     )
     environment.filters |= {"number": "{:,.0f}".format, "percent": _percent, "plural": plural}
     environment.globals["packaged"] = _packaged
-    return environment.get_template(name)
+    return environment
 
 
 def _packaged(package: str, path: str) -> str:

@@ -7,23 +7,20 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from matplotlib.colors import Colormap, to_hex
+from scipy import sparse
 
 from countwise.api import keys
-from countwise.api.expression import log_expression
-from countwise.api.genes import find_genes
+from countwise.pipeline.digest import Digest
 from countwise.pl import colors, lookup
 from countwise.pl.canvas import round_numbers
 from countwise.pl.cells import label_positions
 
-MAX_POINTS = 20_000
-"""More points than this add megabytes to the page and little to the picture."""
-
 _MAX_CATEGORIES = 100
 
 
-def explorer_data(adata: AnnData, markers: pd.DataFrame, sample: str | None) -> dict[str, Any]:
+def explorer_data(digest: Digest, sample: str | None) -> dict[str, Any]:
     """Everything that the map can show, ready for JSON."""
-    cells = _choose_cells(lookup.categories(adata, keys.CLUSTER))
+    adata, cells = digest.annotations, digest.mapped
     points, axis_name, components, _ = lookup.coordinates(adata)
     labels = label_positions(points, lookup.categories(adata, keys.CLUSTER))
     depths = adata.obs[keys.TOTAL_COUNTS].to_numpy()[cells]
@@ -39,23 +36,13 @@ def explorer_data(adata: AnnData, markers: pd.DataFrame, sample: str | None) -> 
         "depthTicks": round_numbers(depths.min(), depths.max()),
         "annotations": [_annotation(adata, name, cells) for name in _annotations(adata, sample)],
         "sample": sample,
-        "genes": _genes(adata, markers.drop_duplicates("gene"), cells),
+        "genes": _genes(digest.markers.drop_duplicates("gene"), digest.expression),
         "colors": {
             "absent": colors.ABSENT,
             "depth": _stops(colors.QUANTITY),
             "expression": _stops(colors.EXPRESSION),
         },
     }
-
-
-def _choose_cells(clusters: pd.Categorical) -> np.ndarray:
-    """A random sample in random order, so that the page can take fewer from the front.
-
-    One cell of each cluster comes first, or a rare cluster could vanish.
-    """
-    order = np.random.default_rng(0).permutation(len(clusters))
-    _, firsts = np.unique(clusters.codes[order], return_index=True)
-    return np.concatenate([order[firsts], np.delete(order, firsts)])[:MAX_POINTS]
 
 
 def _doublet_scores(adata: AnnData, cells: np.ndarray) -> str | None:
@@ -85,16 +72,11 @@ def _annotation(adata: AnnData, name: str, cells: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _genes(adata: AnnData, markers: pd.DataFrame, cells: np.ndarray) -> list[dict[str, Any]]:
+def _genes(markers: pd.DataFrame, expression: sparse.csc_matrix) -> list[dict[str, Any]]:
     """Each gene as a bit per cell for detection, and a byte per detection for its level."""
-    if markers.empty:
-        return []
-    # Cells on disk are read fastest in their own order.
-    in_order, places = np.unique(cells, return_inverse=True)
-    expression = log_expression(adata, find_genes(adata.var, list(markers["gene"])), cells=in_order)
     genes = []
     for gene, symbol, column in zip(markers["gene"], markers["symbol"], expression.T, strict=True):
-        values = column.toarray()[0, places]
+        values = column.toarray()[0]
         detected, highest = values > 0, float(values.max()) or 1.0
         genes.append(
             {

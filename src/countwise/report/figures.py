@@ -1,6 +1,6 @@
 """The figures of `countwise.pl`, as SVG to be placed in the page.
 
-To add one, give it a name in `draw_figures` and call the `figure` macro with that name in a
+To add one, give it a name in `early_figures` and call the `figure` macro with that name in a
 template. The macro leaves out a figure that was not drawn, along with its caption.
 """
 
@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import matplotlib as mpl
-import pandas as pd
 from anndata import AnnData
 from markupsafe import Markup
 from matplotlib.figure import Figure
@@ -20,9 +19,10 @@ from matplotlib.figure import Figure
 from countwise import pl
 from countwise.api import keys
 from countwise.api.embeddings import record_of
+from countwise.pipeline.digest import Digest
 from countwise.pl import lookup
+from countwise.pl.markers import draw_dots
 
-_DOT_PLOT_COLUMNS = 60
 _MOST_SAMPLES_DRAWN = 60  # The table has them all.
 _PIXELS_PER_INCH = 100
 
@@ -35,18 +35,14 @@ class Picture:
     width: int
 
 
-def draw_figures(adata: AnnData, markers: pd.DataFrame, sample: str | None) -> dict[str, Picture]:
-    """Draw the figures that apply to this result."""
+def early_figures(adata: AnnData, sample: str | None) -> dict[str, Picture]:
+    """Draw the figures that apply to these cells, and need no counts, UMAP or markers."""
     figures: dict[str, Callable[..., Figure]] = {
         "qc": pl.qc,
-        "map": pl.embedding,
         "depth": pl.cluster_depth,
     }
     if "knee" in adata.uns[keys.QC]["thresholds"]:
         figures["ranks"] = pl.barcode_ranks
-    if not markers.empty:
-        n_genes = min(5, max(1, _DOT_PLOT_COLUMNS // markers["group"].nunique()))
-        figures["dots"] = partial(pl.marker_dots, n_genes=max(n_genes, markers["rank"].min()))
     if {keys.DOUBLET_SCORE, keys.DOUBLET} <= set(adata.obs):
         figures["doublets"] = pl.doublet_scores
     if sample is not None and adata.obs[sample].nunique() <= _MOST_SAMPLES_DRAWN:
@@ -62,6 +58,14 @@ def draw_figures(adata: AnnData, markers: pd.DataFrame, sample: str | None) -> d
     if "errors" in record_of(adata, used):
         figures["errors"] = partial(pl.approximation_error, use_rep=used)
     return pictures({name: partial(draw, adata) for name, draw in figures.items()})
+
+
+def late_figures(digest: Digest) -> dict[str, Picture]:
+    """The map, and the dot plot if there are markers."""
+    drawings = {"map": partial(pl.embedding, digest.annotations)}
+    if digest.dots is not None:
+        drawings["dots"] = partial(draw_dots, digest.dots)
+    return pictures(drawings)
 
 
 def pictures(drawings: Mapping[str, Callable[[], Figure]]) -> dict[str, Picture]:

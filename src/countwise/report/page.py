@@ -1,6 +1,7 @@
 """Put the parts of the report together."""
 
 import os
+from importlib import import_module
 from pathlib import Path
 
 from anndata import AnnData
@@ -8,12 +9,12 @@ from anndata import AnnData
 from countwise.api import keys
 from countwise.errors import InputError
 from countwise.io.atomic import staged_file
-from countwise.pipeline.edited import up_to_date
+from countwise.pipeline.digest import Digest, digest_of
 from countwise.pipeline.record import reasons
-from countwise.report.clusters import describe_clusters, has_long_names, shown_markers
-from countwise.report.environment import template
+from countwise.report.clusters import describe_clusters, has_long_names
+from countwise.report.environment import template, templates
 from countwise.report.explorer import explorer_data
-from countwise.report.figures import draw_figures
+from countwise.report.figures import Picture, early_figures, late_figures
 from countwise.report.methods import describe_methods
 from countwise.report.overview import describe_input
 from countwise.report.samples import describe_samples
@@ -57,10 +58,21 @@ def render_report(adata: AnnData) -> str:
             f"There is no record of a run in uns[{keys.RUN!r}] to report on. "
             "Pass the AnnData that cw.run(adata) returns."
         )
-    adata = up_to_date(adata)
+    return render(digest_of(adata))
+
+
+def prepare() -> None:
+    """Do now what would slow the first page."""
+    import_module("matplotlib.backends.backend_svg")
+    for name in templates().list_templates(filter_func=lambda name: "/" not in name):
+        template(name)
+
+
+def render(digest: Digest, drafted: dict[str, Picture] | None = None) -> str:
+    """`drafted` are its `early_figures`, if they have been drawn."""
+    adata, markers = digest.annotations, digest.markers
     record = adata.uns[keys.RUN]
     sample = record["choices"].get("sample")
-    markers = shown_markers(adata)
     page = template("report.html")
     return page.render(
         version=record["versions"]["countwise"],
@@ -75,7 +87,7 @@ def render_report(adata: AnnData) -> str:
         integrated=record["choices"].get("integrated"),
         clusters=describe_clusters(adata, markers, sample),
         long_names=has_long_names(markers),
-        explorer=explorer_data(adata, markers, sample),
-        figures=draw_figures(adata, markers, sample),
+        explorer=explorer_data(digest, sample),
+        figures=(drafted or early_figures(adata, sample)) | late_figures(digest),
         methods=describe_methods(adata),
     )

@@ -106,7 +106,7 @@ def _keep_nearest(
         if matches[-1] == NO_MATCH and count >= groups.size:
             # Starting from a near limit spares most of the matches that would only be replaced.
             closeness = _assured_closeness(own, half_norms, count, growth, groups, len(matches))
-            matches[:] = _match(
+            matches[:] = match_of(
                 np.float32(2) * (growth * half_norm - closeness) + _TINY, INDEX_BITS
             )
         needed = half_norm - _half_squared_distance(matches[0])
@@ -127,7 +127,7 @@ def _keep_nearest(
                 for dimension in range(queries.shape[1]):
                     gap = queries[query, dimension] - candidates[candidate, dimension]
                     squared += gap * gap
-                _replace_worst(matches, _match(squared, ids[candidate]))
+                replace_worst(matches, match_of(squared, ids[candidate]))
             needed = half_norm - _half_squared_distance(matches[0])
 
 
@@ -141,18 +141,25 @@ def _assured_closeness(
     k: int,
 ) -> np.float32:
     """What more than `k` candidates reach despite rounding, each the closest of its own group."""
-    groups[:] = assured = np.float32(-np.inf)
+    groups[:] = -np.inf
     for row in range(len(groups)):
         closest = load_row(groups, row)
         for start in range(row * LANES, count, groups.size):
             lanes = add_multiple(load_from(products, start), -growth, load_from(half_norms, start))
             closest = greater(lanes, closest)
         store_row(groups, row, closest)
-    for closeness in groups.ravel():
-        reached_by = np.uint64(0)
+    return reached_by(groups, k + 1)
+
+
+@inline
+def reached_by(groups: np.ndarray, number: int) -> np.float32:
+    """The highest value that `number` entries of a panel reach, or minus infinity."""
+    assured = np.float32(-np.inf)
+    for value in groups.ravel():
+        as_high = np.uint64(0)
         for row in range(len(groups)):
-            reached_by += bits_set(at_least(load_row(groups, row), closeness))
-        assured = max(assured, closeness if reached_by > np.uint64(k) else assured)
+            as_high += bits_set(at_least(load_row(groups, row), value))
+        assured = max(assured, value if as_high >= np.uint64(number) else assured)
     return assured
 
 
@@ -162,12 +169,12 @@ def _half_squared_distance(match: int) -> np.float32:
 
 
 @inline
-def _match(squared: np.float32, index: int) -> np.int64:
+def match_of(squared: np.float32, index: int) -> np.int64:
     return np.int64(np.float32(squared).view(np.int32)) << 32 | index
 
 
 @inline
-def _replace_worst(matches: np.ndarray, match: np.int64) -> None:
+def replace_worst(matches: np.ndarray, match: np.int64) -> None:
     """If `match` is better. Up to some hundreds, a sorted row beats a heap: it needs no branch."""
     for place in range(len(matches) - 1):
         matches[place] = max(matches[place + 1], min(matches[place], match))

@@ -71,7 +71,7 @@ def nearest_neighbors(
     if not 0 < k < len(points):
         raise ValueError(f"Cannot find {k} neighbours among {len(points)} points.")
     announce(_ACTIVITY)
-    standard, exponent = _standardise(points)
+    standard, exponent = standardise(points)
     everyone = Points.of(standard)
     if exact is None:
         exact = len(points) <= _EXACT_UP_TO
@@ -87,7 +87,7 @@ class Search:
     """Exact neighbours of some points among some others, for callers that thread it themselves."""
 
     def __init__(self, points: np.ndarray, candidates: np.ndarray) -> None:
-        self._points = Points.of(_standardise(points)[0])
+        self._points = Points.of(standardise(points)[0])
         self._candidates = self._points[candidates]
 
     def nearest(self, rows: slice, k: int) -> np.ndarray:
@@ -95,7 +95,7 @@ class Search:
         return _search_all(self._points[rows], self._candidates, k) & INDEX_BITS
 
 
-def _standardise(points: np.ndarray) -> tuple[np.ndarray, int]:
+def standardise(points: np.ndarray) -> tuple[np.ndarray, int]:
     """Centre the points and divide them by 2^exponent, to suit float32. Also returns exponent."""
     # Subtracting values from the data and scaling by a power of two keeps ties on a grid exact.
     sample = points[:: max(1, len(points) // 1000)]

@@ -1,0 +1,74 @@
+"""What a report shows of a result, which is small: it needs the counts no more."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from countwise.api import keys
+from countwise.api.expression import MarkerMeans, log_expression, marker_means
+from countwise.api.genes import find_genes
+from countwise.api.marker_records import top_markers
+from countwise.pipeline.edited import up_to_date
+
+MOST_MAPPED = 20_000
+"""More points than this add megabytes to the page and little to the picture."""
+
+_MANY_CLUSTERS = 24
+_DOT_PLOT_COLUMNS = 60
+
+
+@dataclass(frozen=True)
+class Digest:
+    """`expression` is of the `mapped` cells, with a column for each distinct gene of `markers`."""
+
+    annotations: AnnData
+    markers: pd.DataFrame
+    dots: MarkerMeans | None
+    mapped: np.ndarray
+    expression: sparse.csc_matrix
+
+
+def digest_of(result: AnnData) -> Digest:
+    """Of a run's result, as it stands after whatever an analyst has done to it."""
+    adata = up_to_date(result)
+    clusters = pd.Categorical(adata.obs[keys.CLUSTER])
+    markers, mapped = _shown_markers(adata), _cells_to_map(clusters)
+    if markers.empty:
+        return Digest(annotations_of(adata), markers, None, mapped, sparse.csc_matrix((0, 0)))
+    n_dots = min(5, max(1, _DOT_PLOT_COLUMNS // markers["group"].nunique()))
+    dotted = markers[markers["rank"] <= max(n_dots, markers["rank"].min())]
+    dots = marker_means(adata, dotted, adata.obs[keys.CLUSTER])
+    # Cells on disk are read fastest in their own order.
+    in_order, places = np.unique(mapped, return_inverse=True)
+    genes = find_genes(adata.var, markers["gene"].drop_duplicates())
+    expression = log_expression(adata, genes, cells=in_order)[places]
+    return Digest(annotations_of(adata), markers, dots, mapped, expression)
+
+
+def annotations_of(adata: AnnData) -> AnnData:
+    """Shares all that is known of the cells. Of the markers it keeps only the parameters."""
+    uns = dict(adata.uns)
+    if keys.MARKERS in uns:
+        uns[keys.MARKERS] = {"params": uns[keys.MARKERS]["params"]}
+    return AnnData(obs=adata.obs, obsm=dict(adata.obsm), obsp=dict(adata.obsp), uns=uns)
+
+
+def _shown_markers(adata: AnnData) -> pd.DataFrame:
+    """Fewer each if there are many clusters, for the page's size."""
+    if keys.MARKERS not in adata.uns:
+        return pd.DataFrame(columns=["group", "gene", "symbol"])
+    many = adata.obs[keys.CLUSTER].nunique() > _MANY_CLUSTERS
+    return top_markers(adata, n_genes=5 if many else 10)
+
+
+def _cells_to_map(clusters: pd.Categorical) -> np.ndarray:
+    """A random sample in random order, so that the page can take fewer from the front.
+
+    One cell of each cluster comes first, or a rare cluster could vanish.
+    """
+    order = np.random.default_rng(0).permutation(len(clusters))
+    _, firsts = np.unique(clusters.codes[order], return_index=True)
+    return np.concatenate([order[firsts], np.delete(order, firsts)])[:MOST_MAPPED]
