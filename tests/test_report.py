@@ -17,7 +17,8 @@ import pytest
 import countwise as cw
 from countwise.api.expression import log_expression
 from countwise.errors import InputError
-from countwise.report import explorer, render_report, write_report
+from countwise.pipeline import digest
+from countwise.report import render_report, write_report
 
 MARKUP = """</script><script>alert(1)</script><b>$x$ &amp; %{x} "'细胞"""
 
@@ -105,7 +106,7 @@ def test_warnings_come_first(result):
 
 
 def test_the_map_holds_a_sample_of_cells_with_their_own_values(result, monkeypatch):
-    monkeypatch.setattr(explorer, "MAX_POINTS", 50)
+    monkeypatch.setattr(digest, "MOST_MAPPED", 50)
     data = map_data(render_report(result))
     cells = result.obs_names.get_indexer(data["names"])
     assert len(set(cells)) == 50

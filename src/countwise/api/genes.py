@@ -108,6 +108,9 @@ def _first_column(var: pd.DataFrame, columns: tuple[str, ...]) -> np.ndarray:
     index = var.index.astype(str).to_numpy(object)
     for column in columns:
         if column in var:
-            names = var[column].astype(str).to_numpy(object)
+            # Categories that are text already are slow to convert.
+            names = var[column].to_numpy(object)
+            if pd.api.types.infer_dtype(names, skipna=False) != "string":
+                names = var[column].astype(str).to_numpy(object)
             return np.where(var[column].isna().to_numpy() | (names == ""), index, names)
     return index

@@ -38,7 +38,7 @@ class Press:
         self._sender = ThreadPoolExecutor(1)
 
     def draft(self, annotations: "AnnData", sample: str | None) -> None:
-        """Start on the figures that need no UMAP or markers."""
+        """Start on the figures that need no markers."""
         self._send((annotations, sample))
 
     def order(self, digest: "Digest") -> None:
@@ -77,7 +77,7 @@ def _serve() -> None:
     from countwise.report import figures, page
 
     page.prepare()
-    drafted = figures.early_figures(*pickle.load(sys.stdin.buffer))
+    drafted = figures.annotation_figures(*pickle.load(sys.stdin.buffer))
     pickle.dump(page.render(pickle.load(sys.stdin.buffer), drafted), sys.stdout.buffer)
     sys.stdout.flush()
     os._exit(0)  # The run waits, and nothing here needs tidying.

@@ -9,7 +9,6 @@ from anndata import AnnData
 from countwise.api import keys
 from countwise.api.dataset import Dataset
 from countwise.api.expression import plot_layer
-from countwise.api.graph import umap
 from countwise.api.labels import labels_of
 from countwise.api.markers import Contrast, equal_depth_test, store_markers
 from countwise.api.source import counts_of, matrix_name, require_anndata
@@ -146,12 +145,12 @@ def analyse(
     load: Callable[[], Dataset],
     settings: Settings,
     once_kept: Callable[[Dataset], None] | None = None,
-    once_clustered: Callable[[Dataset, str | None], None] | None = None,
+    once_mapped: Callable[[Dataset, str | None], None] | None = None,
 ) -> Dataset:
     """Do all of `run` but the layer for plots.
 
-    `once_kept` gets the cells before their analysis. `once_clustered` gets them again, with their
-    column of samples, when they lack only the UMAP and markers.
+    `once_kept` gets the cells before their analysis. `once_mapped` gets them again, with their
+    column of samples, when they lack only the markers.
     """
     with collecting_warnings() as warnings:
         record = Record(asdict(settings) | {"threads": parallel.thread_count()}, warnings)
@@ -161,9 +160,8 @@ def analyse(
             if once_kept is not None:
                 once_kept(adata)
             find_structure(adata, settings, record)
-        if once_clustered is not None:
-            once_clustered(adata, record.choices.get("sample"))
-        _lay_out(adata, settings, record)
+        if once_mapped is not None:
+            once_mapped(adata, record.choices.get("sample"))
         find_markers(adata, settings.seed, record)
     if sample := record.choices.get("sample"):
         record.choices["samples_checksum"] = samples_checksum(adata, sample)
@@ -190,12 +188,6 @@ def find_markers(adata: AnnData, seed: int, record: Record) -> None:
             store_markers(adata, contrast, equal_depth_test(seed))
         elif record.choices["clustering"] != "none":
             warn("There are no clusters to compare, and so no markers.")
-
-
-def _lay_out(adata: AnnData, settings: Settings, record: Record) -> None:
-    if settings.umap:
-        with timed(record.seconds, "umap", "Laying out the UMAP"):
-            umap(adata, rng=settings.seed)
 
 
 def _take_in(adata: Dataset, place: str | None, settings: Settings, record: Record) -> Dataset:

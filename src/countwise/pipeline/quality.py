@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,14 +12,12 @@ from countwise.api.dataset import Dataset
 from countwise.api.doublets import doublets
 from countwise.api.qc import annotate_quality
 from countwise.api.source import counts_of
-from countwise.core.parallel import meanwhile
 from countwise.errors import InputError, plural, some, warn
+from countwise.pipeline.beside import beside
 from countwise.pipeline.record import Record, timed
 from countwise.pipeline.settings import Settings
 
 _MIN_CELLS = 3
-# The steps on so few leave threads idle, which can score doublets meanwhile.
-_FEW_CELLS = 10_000
 _HEAVY_LOSS = 0.25
 _SHALLOW_SAMPLE = 0.2
 
@@ -53,7 +50,7 @@ def control_quality(adata: Dataset, settings: Settings, record: Record) -> Datas
 def scoring_doublets(adata: Dataset, settings: Settings, record: Record) -> Iterator[Dataset]:
     """Gives the cells to go on with, which have their scores by the end of the `with` block."""
 
-    def score(cells: Dataset) -> None:
+    def score(cells: AnnData) -> None:
         with timed(record.seconds, "doublets", "Scoring doublets"):
             doublets(cells, record.analysed_by, rng=settings.seed)
 
@@ -63,18 +60,9 @@ def scoring_doublets(adata: Dataset, settings: Settings, record: Record) -> Iter
         score(adata)
         reasons = np.where(adata.obs[keys.DOUBLET], "doublet", "").astype(object)
         yield _set_aside(adata, reasons, record)
-    elif adata.n_obs > _FEW_CELLS:
-        score(adata)
-        yield adata
     else:
-        # Two threads must not annotate one AnnData.
-        twin = Dataset(AnnData(obs=adata.obs, var=adata.var), adata.counts)
-        place = adata.obs.shape[1]
-        with meanwhile(partial(score, twin)):
+        with beside(adata, score):
             yield adata
-        for name in (keys.DOUBLET, keys.DOUBLET_SCORE):
-            adata.obs.insert(place, name, twin.obs[name].to_numpy())
-        adata.uns[keys.DOUBLETS] = twin.uns[keys.DOUBLETS]
 
 
 def _set_aside(adata: Dataset, reasons: np.ndarray, record: Record) -> Dataset:

@@ -1,19 +1,23 @@
-"""From the kept cells to a graph and clusters, by the route that suits the method."""
+"""From the kept cells to a graph, clusters and a UMAP, by the route that suits the method."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from anndata import AnnData
 
 from countwise import countspace
 from countwise.api import keys
+from countwise.api.dataset import Dataset
 from countwise.api.embed import embed_in_place
 from countwise.api.embeddings import record_of
 from countwise.api.fitted import Applied
+from countwise.api.graph import umap
 from countwise.api.integrate import integrate
 from countwise.api.neighbors import link_by_method, neighbors
 from countwise.errors import plural
 from countwise.methods.model import Embedder
 from countwise.methods.registry import get_method
+from countwise.pipeline.beside import beside
 from countwise.pipeline.choice import Choice, choose, method_options
 from countwise.pipeline.clustering import cluster_graph, spectral_stability
 from countwise.pipeline.record import Record, clusters_checksum, reasons, timed
@@ -22,7 +26,7 @@ from countwise.pipeline.settings import Settings
 _EIGENVALUES_TO_CHOOSE_FROM = 30
 
 
-def find_structure(adata: AnnData, settings: Settings, record: Record) -> None:
+def find_structure(adata: Dataset, settings: Settings, record: Record) -> None:
     """Annotate `adata`, and note in `record` what was done."""
     choice = choose(adata, settings, record)
     method = get_method(choice.method)
@@ -47,7 +51,7 @@ def find_structure(adata: AnnData, settings: Settings, record: Record) -> None:
         record.choices["pin"] = " ".join(f"--{name} {record.choices[name]}" for name in named)
 
 
-def _graph_route(adata: AnnData, choice: Choice, settings: Settings, record: Record) -> None:
+def _graph_route(adata: Dataset, choice: Choice, settings: Settings, record: Record) -> None:
     if get_method(choice.method).gives == "neighbors":
         applied = _link_by_distance(adata, choice, settings, record)
     else:
@@ -58,10 +62,11 @@ def _graph_route(adata: AnnData, choice: Choice, settings: Settings, record: Rec
             record.choices["integrated"] = True
         with timed(record.seconds, "neighbors", "Finding neighbours"):
             neighbors(adata, n_neighbors=settings.n_neighbors, rng=settings.seed)
-    cluster_graph(adata, applied, choice, settings, record)
+    with beside(adata, partial(_lay_out, settings, record)):
+        cluster_graph(adata, applied, choice, settings, record)
 
 
-def _spectral_route(adata: AnnData, choice: Choice, settings: Settings, record: Record) -> None:
+def _spectral_route(adata: Dataset, choice: Choice, settings: Settings, record: Record) -> None:
     """k-means on the leading eigenvectors. The graph serves only the UMAP and scanpy."""
     asked, seed = choice.dims or 0, settings.seed
     shown = max(_EIGENVALUES_TO_CHOOSE_FROM, (settings.n_clusters or 0) + 5)
@@ -82,6 +87,13 @@ def _spectral_route(adata: AnnData, choice: Choice, settings: Settings, record: 
     with timed(record.seconds, "neighbors", "Finding neighbours"):
         neighbors(adata, n_neighbors=settings.n_neighbors, n_pcs=dims, rng=seed)
     record.choices["clustering"] = "k-means"
+    _lay_out(settings, record, adata)
+
+
+def _lay_out(settings: Settings, record: Record, adata: AnnData) -> None:
+    if settings.umap:
+        with timed(record.seconds, "umap", "Laying out the UMAP"):
+            umap(adata, rng=settings.seed)
 
 
 def _link_by_distance(

@@ -1,6 +1,6 @@
 """The figures of `countwise.pl`, as SVG to be placed in the page.
 
-To add one, give it a name in `early_figures` and call the `figure` macro with that name in a
+To add one, give it a name in `annotation_figures` and call the `figure` macro with that name in a
 template. The macro leaves out a figure that was not drawn, along with its caption.
 """
 
@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from countwise import pl
 from countwise.api import keys
 from countwise.api.embeddings import record_of
-from countwise.pipeline.digest import Digest
+from countwise.api.expression import MarkerMeans
 from countwise.pl import lookup
 from countwise.pl.markers import draw_dots
 
@@ -35,10 +35,11 @@ class Picture:
     width: int
 
 
-def early_figures(adata: AnnData, sample: str | None) -> dict[str, Picture]:
-    """Draw the figures that apply to these cells, and need no counts, UMAP or markers."""
+def annotation_figures(adata: AnnData, sample: str | None) -> dict[str, Picture]:
+    """Draw the figures that apply to these cells, and need neither counts nor markers."""
     figures: dict[str, Callable[..., Figure]] = {
         "qc": pl.qc,
+        "map": pl.embedding,
         "depth": pl.cluster_depth,
     }
     if "knee" in adata.uns[keys.QC]["thresholds"]:
@@ -60,12 +61,9 @@ def early_figures(adata: AnnData, sample: str | None) -> dict[str, Picture]:
     return pictures({name: partial(draw, adata) for name, draw in figures.items()})
 
 
-def late_figures(digest: Digest) -> dict[str, Picture]:
-    """The map, and the dot plot if there are markers."""
-    drawings = {"map": partial(pl.embedding, digest.annotations)}
-    if digest.dots is not None:
-        drawings["dots"] = partial(draw_dots, digest.dots)
-    return pictures(drawings)
+def marker_figures(dots: MarkerMeans | None) -> dict[str, Picture]:
+    """The dot plot, if there are markers."""
+    return pictures({} if dots is None else {"dots": partial(draw_dots, dots)})
 
 
 def pictures(drawings: Mapping[str, Callable[[], Figure]]) -> dict[str, Picture]:

@@ -14,7 +14,7 @@ from countwise.pipeline.record import reasons
 from countwise.report.clusters import describe_clusters, has_long_names
 from countwise.report.environment import template, templates
 from countwise.report.explorer import explorer_data
-from countwise.report.figures import Picture, early_figures, late_figures
+from countwise.report.figures import Picture, annotation_figures, marker_figures
 from countwise.report.methods import describe_methods
 from countwise.report.overview import describe_input
 from countwise.report.samples import describe_samples
@@ -69,7 +69,7 @@ def prepare() -> None:
 
 
 def render(digest: Digest, drafted: dict[str, Picture] | None = None) -> str:
-    """`drafted` are its `early_figures`, if they have been drawn."""
+    """`drafted` are its `annotation_figures`, if they have been drawn."""
     adata, markers = digest.annotations, digest.markers
     record = adata.uns[keys.RUN]
     sample = record["choices"].get("sample")
@@ -88,6 +88,6 @@ def render(digest: Digest, drafted: dict[str, Picture] | None = None) -> str:
         clusters=describe_clusters(adata, markers, sample),
         long_names=has_long_names(markers),
         explorer=explorer_data(digest, sample),
-        figures=(drafted or early_figures(adata, sample)) | late_figures(digest),
+        figures=(drafted or annotation_figures(adata, sample)) | marker_figures(digest.dots),
         methods=describe_methods(adata),
     )

@@ -76,10 +76,12 @@ def _ranked(
     weight = full_weight / (size + 1)
 
     histogram = count_histogram(counts, strata)
-    zeros, gain, spread = _mid_ranks(histogram, np.repeat(size, counts.n_genes))
-    gain *= np.repeat(np.repeat(weight, counts.n_genes), np.diff(histogram.indptr))
-    small_gain = sparse.csr_array((gain, histogram.indices, histogram.indptr), histogram.shape)
-    small_gain = small_gain[:, :SMALL].toarray().reshape(n_strata, -1, SMALL).mT.copy()
+    rows = np.repeat(np.arange(histogram.shape[0]), np.diff(histogram.indptr))
+    zeros, gain, spread = _mid_ranks(histogram, rows, np.repeat(size, counts.n_genes))
+    stratum, gene = np.divmod(rows, counts.n_genes)
+    gain *= weight[stratum]
+    small_gain, is_small = np.zeros((n_strata, SMALL, counts.n_genes)), histogram.indices < SMALL
+    small_gain[stratum[is_small], histogram.indices[is_small], gene[is_small]] = gain[is_small]
     lookup = small_gain, histogram.indptr.astype(np.int64), histogram.indices.astype(np.int64), gain
 
     def add_ranks(block: Block) -> tuple:
@@ -110,13 +112,13 @@ def benjamini_hochberg(p_values: np.ndarray) -> np.ndarray:
 
 
 def _mid_ranks(
-    histogram: sparse.csr_array, size: np.ndarray
+    histogram: sparse.csr_array, rows: np.ndarray, size: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's zeros, each entry's mid-rank less a zero's, and each row's sum of squared ranks.
 
-    The squares are about the mean rank, which is the tie correction without its cancellation.
+    `rows` are those of the entries. The squares are about the mean rank, which is the tie
+    correction without its cancellation.
     """
-    rows = np.repeat(np.arange(len(size)), np.diff(histogram.indptr))
     tied = histogram.data.astype(np.float64)
     zeros = size - np.bincount(rows, tied, len(size))
     running = np.concatenate([[0], tied.cumsum()])
