@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from countwise.api.dataset import Dataset
@@ -47,13 +48,10 @@ class Links:
     @classmethod
     def of(cls, graph: np.ndarray) -> "Links":
         """From each node's neighbours. A link that both its ends chose weighs double."""
-        one, other = np.arange(len(graph)).repeat(graph.shape[1]), graph.ravel().astype(np.int64)
-        scale = (graph.shape[1] + np.bincount(other, minlength=len(graph))) ** -0.5
-        is_mutual = np.empty(graph.shape, bool)
-        _find_mutual(graph, is_mutual)
-        once = np.flatnonzero(~is_mutual.ravel() | (one < other))
-        one, other = one[once], other[once]
-        return cls(one, other, (1 + is_mutual.ravel()[once]) * scale[one] * scale[other])
+        scale = (graph.shape[1] + np.bincount(graph.ravel(), minlength=len(graph))) ** -0.5
+        (one, other), weight = np.empty((2, graph.size), np.int64), np.empty(graph.size)
+        n_links = _list_links(np.ascontiguousarray(graph, np.int32), scale, one, other, weight)
+        return cls(one[:n_links], other[:n_links], weight[:n_links])
 
     def products(self, points: np.ndarray) -> np.ndarray:
         """Each link's weight times the dot product of its ends."""
@@ -208,8 +206,8 @@ def _packed(study: Dataset, part: Counts, cells: np.ndarray) -> Dataset:
     counts = PackedCounts(
         part.select(cells=cells, genes=genes), part.n_entries, "Holding out genes"
     )
-    names = np.arange(counts.n_genes).astype(str)
-    return Dataset(AnnData(obs=study.obs[cells], var={"var_names": names}), counts)
+    var = pd.DataFrame(index=pd.RangeIndex(counts.n_genes).astype(str))
+    return Dataset(AnnData(obs=study.obs[cells], var=var), counts)
 
 
 def _less_group_means(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -224,13 +222,20 @@ def _less_depth_trend(points: np.ndarray, depth: np.ndarray, samples: np.ndarray
 
 
 @kernel
-def _find_mutual(graph: np.ndarray, is_mutual: np.ndarray) -> None:
+def _list_links(
+    graph: np.ndarray, scale: np.ndarray, one: np.ndarray, other: np.ndarray, weight: np.ndarray
+) -> int:
+    """Each link once. Returns their number."""
+    n_links = 0
     for node, neighbors in enumerate(graph):
-        for rank, neighbor in enumerate(neighbors):
-            found = False
-            for chosen in graph[neighbor]:
-                found |= chosen == node
-            is_mutual[node, rank] = found
+        for neighbor in neighbors:
+            is_mutual = False
+            for rank in range(graph.shape[1]):
+                is_mutual |= graph[np.uint32(neighbor), rank] == np.int32(node)
+            one[n_links], other[n_links] = node, neighbor
+            weight[n_links] = (1 + is_mutual) * scale[node] * scale[neighbor]
+            n_links += (not is_mutual) | (node < neighbor)
+    return n_links
 
 
 @fast_kernel

@@ -34,10 +34,12 @@ def thinned(adata: AnnData, applied: Applied, seed: int) -> Applied:
 
 
 def thinned_points(adata: AnnData, applied: Applied, seed: int) -> np.ndarray:
-    """The cells placed by the same fit, or by a new one if it does not suit other cells."""
+    """The cells placed, up to a shift, by the same fit, or a new one if that suits no others."""
     fewer, model = thinned(adata, applied, seed), applied.model
     if isinstance(model, Transformation):
-        return project(fewer.transformed(), adata.varm[keys.LOADINGS][applied.positions])
+        return project(
+            fewer.transformed().uncentred(), adata.varm[keys.LOADINGS][applied.positions]
+        )
     assert isinstance(model, Embedder)
     if model.fits_new_cells:
         return fewer.embedded().scores

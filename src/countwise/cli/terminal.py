@@ -50,6 +50,8 @@ def importing() -> Iterator[None]:
         return
     # A run threads BLAS's calls itself, so BLAS's own threads would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # If the user has asked for some, they wait asleep.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     # Nearly all the objects that are made here last.
     gc.disable()
     try:

@@ -73,7 +73,8 @@ class Held:
         genes = new_panel(len(self._profile))
 
         def fill(part: slice) -> None:
-            genes[part] = self._profile[part] @ reduced
+            # With a single column, `@` would not use BLAS.
+            genes[part] = np.dot(self._profile[part], reduced)
             for block in self._blocks:
                 starts = block.column_starts[part.start : part.stop + 1]
                 entries = block.column_cells, block.column_values

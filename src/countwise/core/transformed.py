@@ -93,6 +93,12 @@ class Transformed(ABC):
         twin.counts = counts
         return twin
 
+    def uncentred(self) -> "Transformed":
+        """For products in which a shift of all cells does not matter. It spares a pass."""
+        twin = copy(self)
+        twin.moments = Moments(*np.zeros((2, self.shape[1])))
+        return twin
+
     def variance_within(self, groups: np.ndarray) -> np.ndarray:
         """Each gene's variance about its groups' own means, pooled over the groups."""
         sizes, (mean, variance) = np.bincount(groups)[:, None], self.moments
@@ -127,6 +133,9 @@ class Standardised(Transformed):
 
     def over(self, counts: Counts) -> Transformed:
         return Standardised(self._inner.over(counts), self._mean, self._factor)
+
+    def uncentred(self) -> Transformed:
+        return Standardised(self._inner.uncentred(), self._mean, self._factor)
 
     def _measure(self) -> Moments:
         mean, variance = self._inner.moments

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import scipy.io
+import scipy  # Loads `scipy.io` on first use.
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 

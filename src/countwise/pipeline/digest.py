@@ -11,7 +11,6 @@ from countwise.api import keys
 from countwise.api.expression import MarkerMeans, log_expression, marker_means
 from countwise.api.genes import find_genes
 from countwise.api.marker_records import top_markers
-from countwise.pipeline.edited import up_to_date
 
 MOST_MAPPED = 20_000
 """More points than this add megabytes to the page and little to the picture."""
@@ -31,9 +30,8 @@ class Digest:
     expression: sparse.csc_matrix
 
 
-def digest_of(result: AnnData) -> Digest:
-    """Of a run's result, as it stands after whatever an analyst has done to it."""
-    adata = up_to_date(result)
+def digest_of(adata: AnnData) -> Digest:
+    """Of a result that is fresh or `up_to_date`."""
     clusters = pd.Categorical(adata.obs[keys.CLUSTER])
     markers, mapped = _shown_markers(adata), _cells_to_map(clusters)
     if markers.empty:

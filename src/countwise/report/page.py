@@ -10,6 +10,7 @@ from countwise.api import keys
 from countwise.errors import InputError
 from countwise.io.atomic import staged_file
 from countwise.pipeline.digest import Digest, digest_of
+from countwise.pipeline.edited import up_to_date
 from countwise.pipeline.record import reasons
 from countwise.report.clusters import describe_clusters, has_long_names
 from countwise.report.environment import template, templates
@@ -58,7 +59,7 @@ def render_report(adata: AnnData) -> str:
             f"There is no record of a run in uns[{keys.RUN!r}] to report on. "
             "Pass the AnnData that cw.run(adata) returns."
         )
-    return render(digest_of(adata))
+    return render(digest_of(up_to_date(adata)))
 
 
 def prepare() -> None:
