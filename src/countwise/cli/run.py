@@ -12,7 +12,8 @@ from typer import Context, Option
 
 from countwise.cli import options as shared
 from countwise.cli.config import Config
-from countwise.cli.terminal import importing, libraries_loaded, working
+from countwise.cli.start import importing, is_fresh
+from countwise.cli.terminal import working
 from countwise.core.parallel import thread_count
 from countwise.outputs.press import Press
 
@@ -158,5 +159,5 @@ def _run(find: Callable[[], "Located"], given: dict[str, Any], output: Path) -> 
 def _press(given: dict[str, Any]) -> AbstractContextManager[Press | None]:
     """Only if a core will be idle while the libraries load, and memory is not rationed."""
     wanted = given.get("report", True) and given.get("memory") is None
-    has_idle_core = not libraries_loaded() and given["threads"] != 1 and thread_count() > 1
+    has_idle_core = is_fresh() and given["threads"] != 1 and thread_count() > 1
     return Press() if wanted and has_idle_core else nullcontext()

@@ -1,8 +1,6 @@
 """What a command shows while it works, and when it fails."""
 
-import gc
 import json
-import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -36,29 +34,6 @@ def working(*, quiet: bool = False, as_json: bool = False) -> Iterator[None]:
         signal.signal(signal.SIGTERM, earlier)
     for message in warnings:
         say("Warning", message)
-
-
-def libraries_loaded() -> bool:
-    return "numpy" in sys.modules
-
-
-@contextmanager
-def importing() -> Iterator[None]:
-    """Load the libraries faster, unless a program that calls the command has loaded them."""
-    if libraries_loaded():
-        yield
-        return
-    # A run threads BLAS's calls itself, so BLAS's own threads would only spin.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # If the user has asked for some, they wait asleep.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
-    # Nearly all the objects that are made here last.
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def say(kind: str, message: str) -> None:
