@@ -19,7 +19,7 @@ from countwise.core.counts import Counts
 from countwise.core.groups import membership
 from countwise.core.jit import fast_kernel, kernel
 from countwise.core.packed import PackedCounts
-from countwise.steps.pca import max_components, pca
+from countwise.steps.pca import max_components, rough_scores
 
 NEIGHBORS = 20
 MOST_CELLS = 5000
@@ -30,8 +30,6 @@ N_PARTS = 4
 _JUDGES = ("pearson_analytic", "logp1_centred")
 _JUDGED_DIMS, _LEADING_DIMS = 50, 5
 _FEWEST_FOR_TREND = 30
-ROUGH = 20
-"""How much looser than usual a PCA may be here, where noise components need not settle."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +93,7 @@ class Fold:
             scores = np.zeros((len(self.cells), 1), np.float32)
             if values.moments.variance.any():
                 n_comps = min(_JUDGED_DIMS, max_components(values.shape))
-                scores = pca(values, n_comps, seed=self._seed, looseness=ROUGH).scores
+                scores = rough_scores(values, n_comps, seed=self._seed)
             self._judges.append(_less_group_means(scores, self._samples).astype(np.float32))
         self._squares = np.array([np.square(p, dtype=float).sum() or 1 for p in self._judges])
         self._log_depth = _less_group_means(np.log(self._depth)[:, None], self._samples)

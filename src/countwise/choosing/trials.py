@@ -11,12 +11,12 @@ from anndata import AnnData
 
 from countwise.api.fits import apply_method
 from countwise.api.fitted import Applied
-from countwise.choosing.held_out import MOST_CELLS, NEIGHBORS, ROUGH, Fold, Links, pooled
+from countwise.choosing.held_out import MOST_CELLS, NEIGHBORS, Fold, Links, pooled
 from countwise.core.parallel import for_each, ordered_map, serial_blas
 from countwise.errors import collecting_warnings
 from countwise.methods.registry import DEFAULT_METHOD, get_method
 from countwise.steps.nested_neighbors import nested_neighbors
-from countwise.steps.pca import max_components, pca
+from countwise.steps.pca import max_components, rough_scores
 
 DIMS = (2, 3, 5, 7, 10, 15, 20, 30, 50)
 
@@ -113,7 +113,7 @@ def place(
         return Placed(applied, applied.embedded().scores if entry.gives == "embedding" else None)
     values = applied.transformed()
     n_comps = min(n_comps, max_components(values.shape))
-    return Placed(applied, pca(values, n_comps, seed=seed, looseness=ROUGH).scores)
+    return Placed(applied, rough_scores(values, n_comps, seed=seed))
 
 
 @serial_blas()
