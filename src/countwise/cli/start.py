@@ -32,6 +32,9 @@ def importing() -> Iterator[None]:
     try:
         yield
     finally:
+        # In a frozen cycle, they are not even taken apart at exit.
+        lasting = gc.get_objects()
+        lasting.append(lasting)
         gc.freeze()
         gc.enable()
 

@@ -9,19 +9,38 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Reordering lets sums vectorise. Infinities and NaN keep their meaning.
 _VECTORISABLE = {"reassoc", "contract", "arcp", "nsz"}
+_NEWEST_CHECKED = 0, 68
+
+
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Loads a kernel without first readying the whole compiler, which takes a tenth of a second.
+
+    Compiled kernels need only the runtime. That is no promise of Numba's, so it is relied on only
+    up to `_NEWEST_CHECKED`.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 def _compile(function: Function, **options: Any) -> Function:
     options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
-        return numba.njit(cache=True, **options)(function)  # noqa: TID251
+        compiled = numba.njit(cache=True, **options)(function)  # noqa: TID251
     except RuntimeError:  # Numba found no writable folder for its cache.
         return numba.njit(**options)(function)  # noqa: TID251
+    if numba.version_info.short <= _NEWEST_CHECKED and not numba.config.DISABLE_JIT:
+        compiled._cache.__class__ = _QuickCache
+    return compiled
 
 
 def kernel(function: Function) -> Function:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import matplotlib as mpl
+import numpy as np
 from anndata import AnnData
 from markupsafe import Markup
 from matplotlib.figure import Figure
@@ -20,7 +21,7 @@ from countwise import pl
 from countwise.api import keys
 from countwise.api.embeddings import record_of
 from countwise.api.expression import MarkerMeans
-from countwise.pl import lookup
+from countwise.pl import canvas, lookup
 from countwise.pl.markers import draw_dots
 
 _MOST_SAMPLES_DRAWN = 60  # The table has them all.
@@ -64,6 +65,13 @@ def annotation_figures(adata: AnnData, sample: str | None) -> dict[str, Picture]
 def marker_figures(dots: MarkerMeans | None) -> dict[str, Picture]:
     """The dot plot, if there are markers."""
     return pictures({} if dots is None else {"dots": partial(draw_dots, dots)})
+
+
+def draw_trial_figure() -> None:
+    """Have matplotlib load its fonts and the code that writes SVG and pixels."""
+    ax = canvas.series(None, np.arange(2), np.arange(2))
+    ax.scatter([0], [0], rasterized=True)
+    pictures({"trial": partial(canvas.figure_of, ax)})
 
 
 def pictures(drawings: Mapping[str, Callable[[], Figure]]) -> dict[str, Picture]:

@@ -1,7 +1,6 @@
 """Put the parts of the report together."""
 
 import os
-from importlib import import_module
 from pathlib import Path
 
 from anndata import AnnData
@@ -15,7 +14,7 @@ from countwise.pipeline.record import reasons
 from countwise.report.clusters import describe_clusters, has_long_names
 from countwise.report.environment import template, templates
 from countwise.report.explorer import explorer_data
-from countwise.report.figures import Picture, annotation_figures, marker_figures
+from countwise.report.figures import Picture, annotation_figures, draw_trial_figure, marker_figures
 from countwise.report.methods import describe_methods
 from countwise.report.overview import describe_input
 from countwise.report.samples import describe_samples
@@ -64,7 +63,7 @@ def render_report(adata: AnnData) -> str:
 
 def prepare() -> None:
     """Do now what would slow the first page."""
-    import_module("matplotlib.backends.backend_svg")
+    draw_trial_figure()
     for name in templates().list_templates(filter_func=lambda name: "/" not in name):
         template(name)
 
