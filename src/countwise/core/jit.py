@@ -16,14 +16,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Reordering lets sums vectorise. Infinities and NaN keep their meaning.
 _VECTORISABLE = {"reassoc", "contract", "arcp", "nsz"}
-_NEWEST_CHECKED = 0, 68
+_CHECKED_VERSIONS = {(0, minor) for minor in range(61, 69)}
 
 
 class _QuickCache(FunctionCache):  # type: ignore[misc]
     """Loads a kernel without first readying the whole compiler, which takes a tenth of a second.
 
     Compiled kernels need only the runtime. That is no promise of Numba's, so it is relied on only
-    up to `_NEWEST_CHECKED`.
+    in `_CHECKED_VERSIONS`.
     """
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -38,7 +38,7 @@ def _compile(function: Function, **options: Any) -> Function:
         compiled = numba.njit(cache=True, **options)(function)  # noqa: TID251
     except RuntimeError:  # Numba found no writable folder for its cache.
         return numba.njit(**options)(function)  # noqa: TID251
-    if numba.version_info.short <= _NEWEST_CHECKED and not numba.config.DISABLE_JIT:
+    if numba.version_info.short in _CHECKED_VERSIONS and not numba.config.DISABLE_JIT:
         compiled._cache.__class__ = _QuickCache
     return compiled
 

@@ -22,7 +22,7 @@ from countwise.core.parallel import for_each, pieces
 from countwise.steps.matches import INDEX_BITS, NO_MATCH, match_of, reached_by, replace_worst
 from countwise.steps.neighbors import standardise
 
-_QUERIES_PER_TASK = 1024
+_QUERIES_PER_TASK = 256
 
 
 def nested_neighbors(points: np.ndarray, dims: Sequence[int], k: int) -> np.ndarray:

@@ -1,12 +1,17 @@
 """A growing orthonormal basis, for block Lanczos iteration with full reorthogonalisation."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
-from countwise.core.parallel import for_each, ordered_map, pieces
+from countwise.core.parallel import ordered_map, pieces
+
+Result = TypeVar("Result")
 
 _ROWS_PER_PIECE = 1024
+# Starting threads takes as long as a few pieces do.
+_FEWEST_FOR_THREADS = 8
 _LEAST_COUPLING, _LEAST_LENGTH = 0.01, 1e-3
 
 
@@ -66,8 +71,8 @@ class Subspace:
 
     def combine(self, coordinates: np.ndarray) -> np.ndarray:
         """The vectors that have these coordinates in the span."""
-        parts = ordered_map(lambda rows: _combine(self._panels, rows, coordinates), self._pieces)
-        return np.vstack(list(parts))
+        parts = self._by_pieces(lambda rows: _combine(self._panels, rows, coordinates))
+        return np.vstack(parts)
 
     def _remove(self, panels: list[np.ndarray], vectors: np.ndarray) -> np.ndarray:
         """Project some panels out of `vectors`, in place, and return the coordinates removed."""
@@ -78,7 +83,7 @@ class Subspace:
         def subtract(rows: slice) -> None:
             vectors[rows] -= _combine(panels, rows, coordinates)
 
-        for_each(subtract, self._pieces)
+        self._by_pieces(subtract)
         return coordinates
 
     def _orthonormalise(self, vectors: np.ndarray) -> np.ndarray:
@@ -94,14 +99,17 @@ class Subspace:
         lengths, axes = np.linalg.eigh(self._sum(overlaps))
         lost = lengths <= max(1e-13 * lengths[-1], 1e-30)
         to_unit = (axes / np.sqrt(np.where(lost, 1, lengths))).astype(np.float32)
-        for_each(rescale, self._pieces)
+        self._by_pieces(rescale)
         noise = self._rng.standard_normal((len(vectors), lost.sum()))
         vectors[:, lost] = noise / np.sqrt(len(vectors))
         return np.where(lost, 0, lengths)
 
     def _sum(self, function: Callable[[slice], np.ndarray]) -> np.ndarray:
-        parts = list(ordered_map(function, self._pieces))
-        return np.asarray(np.sum(parts, axis=0, dtype=np.float64))
+        return np.asarray(np.sum(self._by_pieces(function), axis=0, dtype=np.float64))
+
+    def _by_pieces(self, function: Callable[[slice], Result]) -> list[Result]:
+        apply = ordered_map if len(self._pieces) >= _FEWEST_FOR_THREADS else map
+        return list(apply(function, self._pieces))
 
 
 def _combine(panels: list[np.ndarray], rows: slice, coordinates: np.ndarray) -> np.ndarray:
