@@ -2,6 +2,8 @@
 
 import importlib
 import pkgutil
+import subprocess
+import sys
 
 from numba.core.dispatcher import Dispatcher
 
@@ -33,3 +35,18 @@ def test_reordered_arithmetic_is_compiled_into_its_callers():
 
 def test_no_kernel_takes_its_arithmetic_from_a_caller():
     assert {"fastmath" in kernel.targetoptions for kernel in kernels()} == {True}
+
+
+def test_a_process_that_only_loads_kernels_gets_the_same_results():
+    """Such a process never readies the compiler, so nothing in a kernel may need that."""
+    script = """
+import hashlib, countwise as cw
+adata = cw.simulate.cell_types(120, 100)
+result = cw.run(adata)
+for method in ("pearson", "rand_quantile", "sanity_map", "dino", "glmpca", "countland_ima"):
+    cw.embed(result, method, n_comps=2, key_added=method)
+print(hashlib.sha256(b"".join(points.tobytes() for points in result.obsm.values())).hexdigest())
+"""
+    command = [sys.executable, "-c", script]
+    compiled, loaded = (subprocess.run(command, capture_output=True, check=True) for _ in range(2))
+    assert compiled.stdout == loaded.stdout

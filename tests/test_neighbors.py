@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 from countwise.core.parallel import threads
 from countwise.steps.graph import connectivities, distance_graph
 from countwise.steps.neighbors import Neighbors, nearest_neighbors
+from countwise.steps.nested_neighbors import nested_neighbors
 
 small_grids = arrays(
     np.int64, st.tuples(st.integers(2, 40), st.integers(1, 4)), elements=st.integers(-3, 3)
@@ -41,6 +42,22 @@ def test_exact_search_matches_brute_force(k):
     assert found.exact
     assert np.mean(found.indices == indices) > 0.999
     np.testing.assert_allclose(found.distances, distances, rtol=1e-6)
+
+
+@pytest.mark.parametrize("k", [1, 20, 100])
+def test_nested_searches_match_brute_force(k):
+    points, dims = blobs(701, 5, 15), [1, 2, 7, 20]
+    for number, found in zip(dims, nested_neighbors(points, dims, k), strict=True):
+        assert np.mean(found == brute_force(points[:, :number], k)[0]) > 0.999
+
+
+@settings(deadline=None, derandomize=True, max_examples=60)
+@given(small_grids, st.integers(1, 39), st.integers(1, 5))
+def test_nested_searches_settle_ties_alike(points, k, copies):
+    points, dims = np.tile(points, (copies, 1)), range(1, points.shape[1] + 1)
+    k = min(k, len(points) - 1)
+    expected = [brute_force(points[:, :number], k)[0] for number in dims]
+    np.testing.assert_array_equal(nested_neighbors(points, dims, k), expected)
 
 
 @settings(deadline=None, derandomize=True, max_examples=60)

@@ -7,8 +7,18 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import countwise as cw
+from countwise.core import sparse_low_rank
+from countwise.steps.pca import pca, rough_scores
 
-from helpers import annotated, count_matrices, gamma_poisson, shared_file, transformed
+from helpers import (
+    annotated,
+    count_matrices,
+    dense,
+    gamma_poisson,
+    operator,
+    shared_file,
+    transformed,
+)
 
 
 def assert_matches_svd(adata, method, n_comps, **options):
@@ -37,6 +47,45 @@ def assert_matches_svd(adata, method, n_comps, **options):
 @pytest.mark.parametrize("n_comps", [5, 50, 150])
 def test_matches_a_dense_svd(method, n_comps):
     assert assert_matches_svd(cw.simulate.cell_types(700, 2500), method, n_comps) >= 3
+
+
+@pytest.mark.parametrize("method", ["logp1", "sctransform"])
+def test_matches_a_dense_svd_when_too_large_to_hold(method, monkeypatch):
+    monkeypatch.setattr(sparse_low_rank, "MOST_ENTRIES", 0)
+    assert assert_matches_svd(cw.simulate.cell_types(700, 2500), method, 50) >= 3
+
+
+@pytest.mark.parametrize("method", ["logp1", "logp1_centred", "pearson_clip", "sctransform"])
+@pytest.mark.parametrize("shape", [(600, 2100), (5, 70_000)])
+def test_a_held_matrix_multiplies_as_its_dense_values(method, shape):
+    adata = annotated(gamma_poisson(*shape, level=-1))
+    matrix = operator(adata, method)
+    values = np.vstack([dense(block) for block in matrix.blocks()])
+    values -= values.mean(axis=0)
+    cells, genes = (np.random.default_rng(0).normal(size=(size, 7)) for size in values.shape)
+    held = matrix.held()
+    for found, expected in (
+        (held.project(genes), values @ genes),
+        (held.transposed_product(cells), values.T @ cells),
+        (held.cell_gram_product(cells), values @ (values.T @ cells)),
+    ):
+        assert_allclose(found, expected, atol=2e-4 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("shape", [(150, 2500), (700, 2500), (700, 300)])
+def test_rough_scores_have_nearly_the_true_components(shape):
+    matrix = operator(cw.simulate.cell_types(*shape), "logp1")
+    rough, exact = rough_scores(matrix, 30), pca(matrix, 30, looseness=0.01)
+    assert_allclose(rough.var(axis=0, ddof=1), exact.variance, rtol=0.05)
+    assert_allclose(np.abs(rough[:, :2]), np.abs(exact.scores[:, :2]), atol=0.01 * rough.max())
+
+
+@pytest.mark.parametrize("method", ["logp1", "pearson_analytic", "logp1_zscore", "rand_quantile"])
+def test_without_centring_all_cells_shift_alike(method):
+    adata, vectors = annotated(gamma_poisson(80, 50)), np.random.default_rng(0).normal(size=(50, 3))
+    uncentred = operator(adata, method).uncentred().project(vectors)
+    centred = operator(adata, method).project(vectors)
+    assert_allclose(uncentred - uncentred.mean(axis=0), centred, atol=1e-3)
 
 
 def test_matches_a_dense_svd_on_pure_noise():

@@ -68,6 +68,12 @@ class Dataset(AnnData):  # type: ignore[misc]
         if self.fractional is not None:
             self.counts = Rounded(self.counts.exact, seed)
 
+    def as_given(self) -> "Dataset":
+        """With the fractions again, if they were rounded: what is shown should agree with `X`."""
+        if self.fractional is None or self.counts.fractions:
+            return self
+        return Dataset(self, self.fractional)
+
     def of_cells(self, kept: np.ndarray) -> "Dataset":
         """Some of the cells. Their counts are a view."""
         part = Dataset(self[kept].copy(), self.counts.select(cells=kept))

@@ -63,10 +63,16 @@ def pseudobulk(
     require_memory(8 * len(obs) * counts.n_genes, "These sums", "Use fewer groups.")
     totals = group_totals(counts.select(cells=codes >= 0), codes[codes >= 0], len(obs))
 
-    by_sample = adata.obs.drop(columns=columns).groupby(labels[sample].array, observed=True)
+    others = [name for name, values in adata.obs.items() if name not in columns and _plain(values)]
+    by_sample = adata.obs[others].groupby(labels[sample].array, observed=True)
     for name, n_values in by_sample.nunique(dropna=False).max().items():
         if n_values == 1 and name not in obs:
             obs[name] = by_sample[name].first().reindex(obs[sample]).array
     obs.index = obs[columns].astype(str).agg("_".join, axis=1).to_numpy(object)
     kept = (obs["n_cells"] >= min_cells).to_numpy()
     return AnnData(totals[kept].toarray(), obs[kept].copy(), adata.var.iloc[features].copy())
+
+
+def _plain(column: pd.Series) -> bool:
+    """Lists and the like cannot be counted."""
+    return column.dtype != object or column.map(pd.api.types.is_hashable).all()

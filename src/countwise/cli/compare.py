@@ -10,6 +10,8 @@ from countwise.cli import options as shared
 from countwise.cli.terminal import say, working
 from countwise.errors import InputError
 
+_LIMITS = ("min_counts", "max_counts", "min_genes", "max_mito", "mito_genes")
+
 
 def compare(
     context: Context,
@@ -24,7 +26,12 @@ def compare(
     methods: Annotated[str | None, Option(help="Try these, separated by commas.")] = None,
     every_method: Annotated[bool, Option("--all", help="Try every method.")] = False,
     budget: Annotated[float, Option(help="Otherwise, start no method after so many seconds.")] = 15,
-    qc: Annotated[bool, Option(help="Whether to set poor cells aside first.")] = True,
+    qc: shared.Qc = True,
+    min_counts: shared.MinCounts = None,
+    max_counts: shared.MaxCounts = None,
+    min_genes: shared.MinGenes = None,
+    max_mito: shared.MaxMito = None,
+    mito_genes: shared.MitoGenes = None,
     plugin: shared.Plugins = None,
     seed: shared.Seed = 0,
     threads: shared.Threads = None,
@@ -46,8 +53,17 @@ def compare(
             raise InputError("Give --methods or --all, not both.")
         shared.run_plugins(plugin)
         source = locate(data or [], sheet, layer, genome, transpose)
-        settings = Settings(layer=source.layer, sample=sample, qc=qc, round_counts=True, seed=seed)
+        limits = {name: context.params[name] for name in _LIMITS}
+        settings = Settings(
+            layer=source.layer,
+            sample=sample,
+            round_counts=True,
+            qc=qc,
+            seed=seed,
+            **limits | {"mito_genes": shared.comma_separated(mito_genes)},
+        )
         valued = {"--samples": sheet, "--layer": layer, "--genome": genome, "--batch": sample}
+        valued |= {f"--{name.replace('_', '-')}": limit for name, limit in limits.items()}
         words = _words(data, valued, {"--transpose": transpose, "--no-qc": not qc}, plugin)
         with (
             shared.resources(context.params),
@@ -72,9 +88,9 @@ def _words(
     switches: dict[str, bool],
     plugins: list[Path] | None,
 ) -> list[str]:
-    """The arguments that would give `countwise run` the same counts and methods."""
+    """The arguments that would give `countwise run` the same cells and methods."""
     words = [str(path) for path in data or []]
     for flag, value in [*valued.items(), *(("--plugin", path) for path in plugins or [])]:
-        if value:
+        if value is not None:
             words += [flag, str(value)]
     return words + [flag for flag, is_on in switches.items() if is_on]

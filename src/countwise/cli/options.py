@@ -4,6 +4,7 @@ import re
 import runpy
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ from countwise.errors import InputError
 
 INPUT = "Input"
 METHOD = "Method"
+QUALITY = "Quality control"
 
 Data = Annotated[
     Path,
@@ -102,6 +104,18 @@ OtherOptions = Annotated[
         help="Any other option of the method, such as pseudo_count=5. May be repeated.",
         rich_help_panel=METHOD,
     ),
+]
+
+_limit = partial(Option, rich_help_panel=QUALITY, show_default="from the data")
+Qc = Annotated[
+    bool, Option(help="Without it, every cell that has counts is kept.", rich_help_panel=QUALITY)
+]
+MinCounts = Annotated[float | None, _limit(help="The least total count of a cell.")]
+MaxCounts = Annotated[float | None, _limit(help="The most.", show_default="no limit")]
+MinGenes = Annotated[float | None, _limit(help="The fewest genes detected.")]
+MaxMito = Annotated[float | None, _limit(help="The highest mitochondrial percentage.")]
+MitoGenes = Annotated[
+    str | None, _limit(help="The mitochondrial genes, with commas.", show_default="by name")
 ]
 
 Plugins = Annotated[

@@ -22,8 +22,7 @@ if TYPE_CHECKING:
 
 _method = partial(Option, rich_help_panel=shared.METHOD)
 _clusters = partial(Option, rich_help_panel="Clusters")
-_quality = partial(Option, rich_help_panel="Quality control")
-_limit = partial(_quality, show_default="from the data")
+_quality = partial(Option, rich_help_panel=shared.QUALITY)
 
 _READING = ("layer", "genome", "transpose")
 
@@ -64,14 +63,12 @@ def run(
     integrate: Annotated[bool, _clusters(help="Correct the embedding for the samples.")] = False,
     stability: Annotated[bool, _clusters(help="Score clusters by thinning the counts.")] = True,
     umap: Annotated[bool, _clusters(help="Whether to compute a UMAP.")] = True,
-    qc: Annotated[bool, _quality(help="Without it, every cell that has counts is kept.")] = True,
-    min_counts: Annotated[float | None, _limit(help="The least total count of a cell.")] = None,
-    max_counts: Annotated[float | None, _limit(help="The most.", show_default="no limit")] = None,
-    min_genes: Annotated[float | None, _limit(help="The fewest genes detected.")] = None,
-    max_mito: Annotated[float | None, _limit(help="The highest mitochondrial percentage.")] = None,
-    mito_genes: Annotated[
-        str | None, _limit(help="The mitochondrial genes, with commas.", show_default="by name")
-    ] = None,
+    qc: shared.Qc = True,
+    min_counts: shared.MinCounts = None,
+    max_counts: shared.MaxCounts = None,
+    min_genes: shared.MinGenes = None,
+    max_mito: shared.MaxMito = None,
+    mito_genes: shared.MitoGenes = None,
     doublets: Annotated[bool, _quality(help="Whether to score each cell as a doublet.")] = True,
     remove_doublets: Annotated[
         bool, _quality("--remove-doublets/--keep-doublets", help="Set likely doublets aside.")

@@ -80,7 +80,7 @@ class Writer(ExitStack):
         job = partial(
             write_matrices,
             self._folder / self._files.result,
-            {keys.PLOT_LAYER: plot_layer(cells)},
+            {keys.PLOT_LAYER: plot_layer(cells.as_given())},
             Streamed.of_counts(cells.counts) if given is None else Streamed.of_matrix(given),
             # The layer lacks features that are not genes, and fractions may be stored untidily.
             one_pattern=given is None and len(all_genes(cells.var)) == cells.n_vars,
@@ -101,7 +101,7 @@ class Writer(ExitStack):
         """Write the rest, for the same cells as `analyse` returned them."""
         folder, files, record = self._folder, self._files, result.uns[keys.RUN]
         with timed(record["seconds"], "write", "Writing"):
-            digest = digest_of(result) if files.report else None
+            digest = digest_of(result.as_given()) if files.report else None
             if digest and self._press:
                 self._press.order(digest)
             write_table(cell_table(result), folder / CELLS)

@@ -87,6 +87,11 @@ def compare(
     sample: str | None = None,
     layer: str | None = None,
     qc: bool = True,
+    min_counts: float | None = None,
+    max_counts: float | None = None,
+    min_genes: float | None = None,
+    max_mito: float | None = None,
+    mito_genes: Sequence[str] | None = None,
     rng: Rng = 0,
 ) -> Comparison:
     """Find which method and how many dimensions suit these counts. `adata` is not changed.
@@ -105,7 +110,7 @@ def compare(
         The seconds to spend, if `methods` is not given.
     labels
         A column of `obs` to score against as well. It has no part in the recommendation.
-    sample, layer, qc, rng
+    sample, layer, qc, min_counts, max_counts, min_genes, max_mito, mito_genes, rng
         As for `run`. Telling the samples apart earns a method nothing.
 
     Examples
@@ -115,7 +120,18 @@ def compare(
     'no structure'
     """
     require_anndata(adata)
-    settings = Settings(layer=layer, sample=sample, qc=qc, round_counts=True, seed=seed_of(rng))
+    settings = Settings(
+        layer=layer,
+        sample=sample,
+        round_counts=True,
+        qc=qc,
+        min_counts=min_counts,
+        max_counts=max_counts,
+        min_genes=min_genes,
+        max_mito=max_mito,
+        mito_genes=mito_genes,
+        seed=seed_of(rng),
+    )
     found = compare_loaded(lambda: Dataset(adata, adata.X), settings, methods, budget, labels)
     for message in found.record["warnings"]:
         warn(message)

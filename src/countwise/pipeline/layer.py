@@ -11,12 +11,13 @@ from countwise.api.fits import apply_method, method_of
 from countwise.api.fitted import Fit
 from countwise.api.genes import GeneMask
 from countwise.api.rounding import rounded
-from countwise.api.source import new_layer_key
+from countwise.api.source import RAW, new_layer_key, places_with_counts
 from countwise.api.transform import annotate_genes, require_values, transformed_layer
 from countwise.core.progress import announce
 from countwise.core.streamed import Streamed
 from countwise.errors import InputError
 from countwise.io.read import INPUT_KEY
+from countwise.pipeline.intake import locate_counts
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ def prepare_layer(
     adata: AnnData, request: LayerRequest, *, overwrite: bool
 ) -> tuple[Streamed, Fit]:
     """Fit, and ready `adata` to be written with the layer."""
+    layer = request.layer or _layer_with_counts(adata)
+    new_layer_key(request.key, layer)
     if request.key in adata.layers and not overwrite:
         raise InputError(
             f"The input has a layer {request.key!r}. --overwrite replaces it in the output."
@@ -51,7 +54,6 @@ def prepare_layer(
     del adata.uns[INPUT_KEY]
     announce("Fitting")
     source = adata
-    layer = request.layer
     if request.round_counts:
         source = Dataset(adata, rounded(adata, layer, request.seed))
         layer = None
@@ -60,3 +62,9 @@ def prepare_layer(
     )
     annotate_genes(adata, applied, request.key)
     return transformed_layer(applied, adata.n_vars), applied.fit
+
+
+def _layer_with_counts(adata: AnnData) -> str | None:
+    """As a run finds it. Counts in `raw` will not do, as its genes may be others."""
+    place = locate_counts(adata, None)[0] if places_with_counts(adata) else None
+    return None if place == RAW else place
