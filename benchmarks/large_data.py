@@ -33,7 +33,7 @@ COUNTWISE = [sys.executable, "-m", "countwise"]
 def simulated(n_cells: int, scratch: Path, threads: int) -> Path:
     """A file of that many cells."""
     if not (path := scratch / f"{n_cells}.h5ad").exists():
-        words = ["simulate", "atlas", "--cells", n_cells, "-o", path]
+        words = ["simulate", "atlas", "--n-cells", n_cells, "-o", path]
         harness.measure([*COUNTWISE, *words], threads=threads)
     return path
 

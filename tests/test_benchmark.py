@@ -29,7 +29,7 @@ def only_built_in_methods():
 
 
 def first_case(benchmark, entry=DATA):
-    plan = Plan.of({benchmark: entry, "k": 10, "cells": 120, "depth": 600})
+    plan = Plan.of({benchmark: entry, "k": 10, "n_cells": 120, "depth": 600})
     (source,) = plan.sources[benchmark]
     return next(cases.cases(benchmark, source, cases.load(source, benchmark, plan), plan))
 
@@ -196,3 +196,15 @@ def test_the_counts_are_never_replaced(tmp_path):
     DATA.to_df().to_csv(tmp_path / "results.csv")
     done = countwise("benchmark", tmp_path / "results.csv", "-o", tmp_path, "--overwrite", status=2)
     assert "is the input" in done.stderr
+
+
+def test_files_of_one_name_are_told_apart_by_their_folders(tmp_path):
+    files = [tmp_path / name / "outs" / "filtered_feature_bc_matrix.h5" for name in ("A", "B")]
+    for file in files:
+        file.parent.mkdir(parents=True)
+        file.touch()
+    plan = Plan.of({"consistency": files, "methods": ["all"]})
+    assert [source.name for source in plan.sources["consistency"]] == ["A", "B"]
+    assert plan.methods == list(cw.METHODS)
+    with pytest.raises(cw.InputError, match="have one name"):
+        Plan.of({"consistency": files[:1] * 2})

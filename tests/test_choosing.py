@@ -161,7 +161,9 @@ def test_links_are_those_of_the_graph_made_symmetric_and_divided_by_root_degrees
 
 def test_compare_ranks_methods_and_survives_a_failure():
     cw.register("broken", lambda counts: 1 / 0)
-    found = cw.compare(TYPES, ["raw_counts", "broken", "glmpca", "sanity_dists"], labels="label")
+    methods = ["raw_counts", "broken", "glmpca", "sanity_dists"]
+    with pytest.warns(cw.CountwiseWarning, match="broken failed: ZeroDivisionError"):
+        found = cw.compare(TYPES, methods, labels="label")
     del cw.METHODS["broken"]
     assert (found.verdict, found.method) == ("no difference", "logp1")
     assert found.ranking.set_index("method").loc["raw_counts", "lead"] < 0
@@ -205,3 +207,19 @@ def test_the_next_command_keeps_the_rounding_and_the_plugins(tmp_path):
     flags = "--methods", "logp1", "--plugin", tmp_path / "mine.py", "--json"
     done = countwise("compare", tmp_path / "in.h5ad", "-o", tmp_path, *flags)
     assert {"--round", "--plugin"} <= set(json.loads(done.stdout)["command"].split())
+
+
+def test_the_next_command_takes_the_same_cells_from_the_library_or_the_command(tmp_path):
+    adata = AnnData(TYPES.X, TYPES.obs, TYPES.var, layers={"umi": TYPES.X})
+    adata.obs["donor"] = np.resize(["a", "b"], adata.n_obs)
+    adata.write_h5ad(tmp_path / "DATA.h5ad")
+    least = float(np.quantile(np.asarray(adata.X.sum(axis=1)), 0.2))
+    flags = f"--layer umi --batch donor --min-counts {least} --seed 7"
+    words = "--methods", "logp1", *flags.split(), "--json"
+    facts = json.loads(countwise("compare", tmp_path / "DATA.h5ad", "-o", tmp_path, *words).stdout)
+    found = cw.compare(adata, "logp1", layer="umi", sample="donor", min_counts=least, rng=7)
+    cw.write_comparison(found, tmp_path, overwrite=True)
+    assert len(found.cells) <= (adata.X.sum(axis=1) >= least).sum()
+    for record in (facts, json.loads((tmp_path / "compare.json").read_text())):
+        assert f"-o results {flags} --method" in record["command"]
+        assert record["parameters"]["seed"] == 7

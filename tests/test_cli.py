@@ -16,6 +16,7 @@ from scipy import sparse
 
 import countwise as cw
 from countwise.outputs import run as outputs
+from countwise.report import render_report
 
 from helpers import BRIEF, annotated, contents, countwise, dense, shared_file, transformed
 
@@ -241,3 +242,42 @@ def test_help_loads_no_numerical_library():
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"numpy", "numba", "matplotlib", "anndata"}
+
+
+def test_rounding_leaves_what_is_shown_as_the_library_has_it(data, tmp_path):
+    adata = ad.read_h5ad(data)
+    adata.X = adata.X.astype(np.float32)
+    adata.X.data[::3] -= 0.75
+    adata.write_h5ad(tmp_path / "in.h5ad")
+    countwise("run", tmp_path / "in.h5ad", "-o", tmp_path, "--round", *BRIEF)
+    saved = ad.read_h5ad(tmp_path / "result.h5ad")
+    assert_allclose(dense(saved.layers["logp1"]), transformed(saved, "logp1"), 1e-5)
+    assert (tmp_path / "report.html").read_text("utf-8") == render_report(saved)
+
+
+def test_every_command_finds_counts_in_a_layer(data, tmp_path):
+    adata = ad.read_h5ad(data)
+    expected = transformed(adata, "acosh")
+    adata.layers["counts"], adata.X = adata.X, adata.X.log1p()
+    adata.write_h5ad(logged := tmp_path / "in.h5ad")
+    countwise("transform", logged, "-o", tmp_path / "out.h5ad", "--method", "acosh")
+    assert_array_equal(dense(ad.read_h5ad(tmp_path / "out.h5ad").layers["acosh"]), expected)
+    for name, reference in (("a.h5ad", data), ("b.h5ad", logged)):
+        countwise("simulate", "null", "--reference", reference, "-o", tmp_path / name)
+    assert_array_equal(*(dense(ad.read_h5ad(tmp_path / name).X) for name in ("a.h5ad", "b.h5ad")))
+
+
+def test_a_plugins_method_is_listed_and_written_as_a_layer(data, tmp_path):
+    (plugin := tmp_path / "mine.py").write_text(
+        'import countwise\ncountwise.register("root", lambda c: c.sqrt())'
+    )
+    try:
+        assert "root" in countwise("methods", "--plugin", plugin).stdout.split()
+        del cw.METHODS["root"]
+        countwise(
+            "transform", data, "-o", tmp_path / "o.h5ad", "--plugin", plugin, "--method", "root"
+        )
+    finally:
+        cw.METHODS.pop("root", None)
+    saved = ad.read_h5ad(tmp_path / "o.h5ad")
+    assert_allclose(dense(saved.layers["root"]) ** 2, dense(saved.X), 1e-6)

@@ -4,6 +4,8 @@ import inspect
 import re
 import runpy
 import shlex
+import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -11,8 +13,10 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import countwise as cw
+from countwise.core.transformed import Transformed
+from countwise.methods import delta
 
-from helpers import countwise
+from helpers import countwise, transformed
 
 DOCS = Path(__file__).parents[1] / "docs"
 GENERATE = runpy.run_path(str(DOCS / "generate.py"))
@@ -103,3 +107,13 @@ def test_every_public_function_and_parameter_is_documented(name):
     for function in functions:
         assert function.__doc__
         assert undocumented_parameters(function) == []
+
+
+def test_the_method_in_the_architecture_works_as_a_built_in_one(monkeypatch):
+    names = vars(delta).copy() | {"Transformed": Transformed}
+    exec(textwrap.dedent(code_of("architecture.md", "python")), names)
+    entry = replace(cw.METHODS["logp1"], name="root", model=names["Root"])
+    monkeypatch.setitem(cw.METHODS, "root", entry)
+    adata = cw.simulate.cell_types(100, 200)
+    squares = transformed(adata, "root") ** 2
+    assert squares == pytest.approx(transformed(adata, "scaled_raw_counts"), rel=1e-5)

@@ -105,3 +105,14 @@ def test_damaged_and_newer_files_are_refused(tmp_path):
     np.savez(path, **arrays | {"parameters.selected": np.array([{}], object)})
     with pytest.raises(cw.InputError, match="damaged"):
         cw.load_fit(path)
+
+
+def test_a_result_under_another_key_leaves_what_var_says_of_the_first():
+    adata = cw.simulate.cell_types(100, 200)
+    cw.embed(adata, "pearson_clip", n_comps=5, n_genes=100)
+    before = adata.var.copy()
+    cw.embed(adata, "pearson_clip", n_comps=4, n_genes=30, overdispersion=0.5, key_added="second")
+    cw.transform(adata, "pearson_clip", n_genes=20, overdispersion=0.5, key_added="third")
+    assert adata.var[before.columns].equals(before)
+    assert [adata.var[f"{key}_highly_variable"].sum() for key in ("second", "third")] == [30, 20]
+    assert len(cw.pl.variance(adata, use_rep="second").axes[0].lines[0].get_xdata()) == 4

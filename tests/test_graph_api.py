@@ -157,7 +157,7 @@ def test_unusable_embeddings_are_refused(value):
         (neighbors, {"key_added": "a/b"}, "slash"),
         (cluster, {"resolution": -1}, "resolution"),
         (cluster, {"resolution": np.nan}, "resolution"),
-        (cluster, {"n_clusters": 0}, "n_clusters"),
+        (cluster, {"n_clusters": 0}, "number of clusters"),
         (cluster, {"n_clusters": 91}, "90 cells"),
         (cluster, {"n_clusters": 4, "resolution": 2}, "not both"),
         (cluster, {"neighbors_key": "other"}, "named 'other'"),

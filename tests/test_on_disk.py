@@ -272,7 +272,7 @@ def test_the_impossible_is_refused(size, message, file, tmp_path):
 
 
 def test_the_atlas_is_written_as_it_is_made(tmp_path):
-    words = ["simulate", "atlas", "--cells", "600", "-o", str(tmp_path / "atlas.zarr")]
+    words = ["simulate", "atlas", "--n-cells", "600", "-o", str(tmp_path / "atlas.zarr")]
     assert CliRunner().invoke(app, words).exit_code == 0
     written = cw.read(tmp_path / "atlas.zarr")
     assert (written.X != cw.simulate.atlas(600).X).nnz == 0

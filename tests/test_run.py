@@ -136,7 +136,9 @@ def test_a_handful_of_cells(n_cells):
     [
         ({"method": "log1p"}, "Did you mean logp1"),
         ({"method": "logp1", "clip": 3}, "logp1 has no option 'clip'"),
-        ({"overdispersion": 0.1}, "Not every method has the option 'overdispersion'"),
+        ({"overdispersion": 0.1}, "Name a method that has the option 'overdispersion'.* 'acosh'"),
+        ({"dims": 10}, "no option 'dims'.* n_comps"),
+        ({"batch": "donor"}, "Samples are named by"),
         ({"n_comps": 0}, "dimensions must be a whole number"),
         ({"resolution": 2, "n_clusters": 3}, "not both"),
         ({"qc": False, "min_genes": 3}, "quality control is off"),

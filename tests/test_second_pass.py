@@ -1,5 +1,7 @@
 """Further work on a result: other clusters, other contrasts, and pseudobulk counts."""
 
+from functools import partial
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -9,7 +11,7 @@ from numpy.testing import assert_array_equal
 import countwise as cw
 from countwise.metrics import adjusted_rand_index
 
-from helpers import contents, countwise, dense
+from helpers import BRIEF, contents, countwise, dense
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +101,7 @@ def test_a_mistyped_table_is_not_taken_for_a_column(folder, tmp_path):
 
 @pytest.mark.parametrize(
     ("command", "output"),
-    [("markers", "result.h5ad"), ("pseudobulk", "result.h5ad"), ("recluster", ".")],
+    [("pseudobulk", "result.h5ad"), ("recluster", ".")],
 )
 def test_the_result_is_never_replaced(folder, command, output):
     flags = "--labels", "label", "--overwrite"
@@ -124,3 +126,34 @@ def test_pseudobulk_counts_and_their_annotations(folder, result, tmp_path):
     assert_array_equal(pd.read_csv(tmp_path / "sums.csv")[result.var_names], expected)
     countwise("pseudobulk", folder, "-o", tmp_path / "sums.h5ad")
     assert_array_equal(ad.read_h5ad(tmp_path / "sums.h5ad").X, expected)
+
+
+def test_a_second_pass_takes_the_runs_seed_and_can_be_repeated_from_its_record(folder, tmp_path):
+    first, second, third = (tmp_path / name for name in "abc")
+    countwise("run", folder.parent / "in.h5ad", "-o", first, "--seed", 7, *BRIEF)
+    assert not countwise("markers", first, "-o", tmp_path / "m.csv.gz", "--quiet").output
+    of_run = pd.read_csv(first / "markers.csv")
+    assert len(of_run.merge(pd.read_csv(tmp_path / "m.csv.gz"))) == len(of_run)
+    countwise("recluster", first, "-o", second, "--clusters", 6)
+    countwise("run", folder.parent / "in.h5ad", "-o", third, "--config", second / "run.json")
+    assert contents(second)["markers.csv"] == contents(third)["markers.csv"]
+    countwise("recluster", first, "-o", second, "--clusters", 6, "--seed", 8, "--overwrite")
+    assert "these clusters and markers was 8." in (second / "report.html").read_text("utf-8")
+
+
+def test_no_result_in_the_other_format_outlives_its_tables(folder, tmp_path):
+    countwise("recluster", folder, "-o", tmp_path, "--clusters", 3)
+    countwise("recluster", folder, "-o", tmp_path, "--clusters", 2, "--zarr", "--overwrite")
+    assert [path.name for path in tmp_path.glob("result*")] == ["result.zarr"]
+
+
+def test_summaries_and_sums_follow_the_runs_samples_whatever_else_obs_holds(result):
+    result.obs["clones"] = [[1, 2]] * result.n_obs
+    assert {"treated", "clones"} & set(cw.pseudobulk(result).obs) == {"treated"}
+    assert set(cw.cluster_summary(result)["main_sample"]) <= set("abc")
+
+
+@pytest.mark.parametrize("step", [cw.run, cw.cluster, partial(cw.subcluster, groups="0")])
+def test_no_step_takes_both_a_resolution_and_a_number_of_clusters(step, result):
+    with pytest.raises(cw.InputError, match="not both"):
+        step(result, resolution=1.0, n_clusters=2)

@@ -165,7 +165,7 @@ def test_command(tmp_path):
     sim.SIMULATORS["null"](40, 30).write_h5ad(data)
 
     def run(*words):
-        return CliRunner().invoke(app, [*words, "-o", str(out), "--cells", "30"])
+        return CliRunner().invoke(app, [*words, "-o", str(out), "--n-cells", "30"])
 
     assert "depth_range" in str(vars(run("null", "--set", "nonsense=1")))
     assert run("nonsense").exit_code != 0

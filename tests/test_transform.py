@@ -124,7 +124,7 @@ DETERMINISTIC = [
     for name, method in cw.METHODS.items()
     if method.in_paper
     and method.family in ("delta method", "residuals", "control")
-    and not method.model.is_random
+    and name != "rand_quantile"
 ]
 
 

@@ -6,7 +6,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from countwise.api import keys
-from countwise.api.labels import fingerprints, labels_of
+from countwise.api.labels import fingerprints, labels_of, sample_column
 from countwise.api.source import counts_of
 from countwise.core.groups import links_between, membership
 from countwise.errors import InputError
@@ -40,7 +40,7 @@ def cluster_summary(
     groupby
         The column of `obs` that holds the clusters.
     sample
-        The column of `obs` that names the samples.
+        The column of `obs` that names the samples. By default the one that `run` used.
     layer
         Where the counts are. By default depths come from ``obs["total_counts"]``, or else `X`.
     """
@@ -62,7 +62,7 @@ def cluster_summary(
     if keys.DOUBLET in adata.obs:
         n_doublets = adata.obs[keys.DOUBLET].to_numpy(float) @ _membership(labels)
         summary["doublet_share"] = n_doublets / summary["n_cells"]
-    if sample is None:
+    if (sample := sample or sample_column(adata)) is None:
         return summary
     samples = labels_of(adata, sample, "sample")
     if samples.categories.empty:

@@ -93,6 +93,7 @@ def embed_in_place(
     applied = apply_method(adata, method, layer, mask_var, seed, options)
     found = embedding_of(applied, n_comps or DEFAULT_DIMS, seed)
     _store(adata, applied, found, _places(entry, key_added), seed)
+    applied.describe_genes(adata.var, key_added or entry.name)
     applied.mark_genes(adata, key_added)
     return applied
 
@@ -146,4 +147,3 @@ def _store(adata: AnnData, applied: Applied, found: Embedding, places: _Places, 
     }
     adata.uns[places.uns] = {**found.facts, "params": params}
     adata.uns[keys.LATEST_EMBEDDING] = places.obsm
-    applied.describe_genes(adata.var, applied.fit.method)

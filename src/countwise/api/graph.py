@@ -11,7 +11,7 @@ from countwise.api import keys
 from countwise.api.embeddings import first_varying, points_of
 from countwise.api.labels import numbered
 from countwise.api.source import to_annotate
-from countwise.core.options import storage_key, whole, within
+from countwise.core.options import positive, storage_key, whole, within
 from countwise.core.random import Rng, seed_of
 from countwise.errors import InputError
 from countwise.steps.leiden import ITERATIONS, leiden, leiden_with_count
@@ -21,7 +21,7 @@ from countwise.steps.umap import similarity_curve, umap_layout
 def cluster(
     adata: AnnData,
     *,
-    resolution: float = 1.0,
+    resolution: float | None = None,
     n_clusters: int | None = None,
     neighbors_key: str | None = None,
     key_added: str = keys.CLUSTER,
@@ -38,7 +38,7 @@ def cluster(
     adata
         With a graph from `neighbors` or from scanpy.
     resolution
-        Higher values give more clusters.
+        Higher values give more clusters. By default 1.
     n_clusters
         Search for a resolution that gives exactly this many clusters, in place of `resolution`.
         If none does, clusters of the nearest finer result are merged.
@@ -53,16 +53,12 @@ def cluster(
     """
     seed = seed_of(rng)
     storage_key(key_added)
-    within("resolution", resolution, 0, 1e15)
-    if n_clusters is not None:
-        whole("n_clusters", n_clusters)
-        if resolution != 1.0:
-            raise InputError("Give either resolution or n_clusters, not both.")
+    check_fineness(resolution, n_clusters)
     graph = _graph(adata, neighbors_key)
 
     params: dict[str, float] = {"random_state": seed, "n_iterations": ITERATIONS}
     if n_clusters is None:
-        found = leiden(graph, resolution=float(resolution), seed=seed)
+        found = leiden(graph, resolution=float(resolution or 1), seed=seed)
     else:
         found = leiden_with_count(graph, int(n_clusters), seed=seed)
         params["n_clusters"] = int(n_clusters)
@@ -71,6 +67,16 @@ def cluster(
     adata.obs[key_added] = numbered(found.labels)
     adata.uns[key_added] = {"params": params, "modularity": found.modularity}
     return adata if copy else None
+
+
+def check_fineness(resolution: float | None, n_clusters: int | None) -> None:
+    """Clusters may be asked for in either way, or in neither."""
+    if resolution is not None and n_clusters is not None:
+        raise InputError("Give a resolution or a number of clusters, not both.")
+    if resolution is not None:
+        within("The resolution", positive("The resolution", resolution), 0, 1e15)
+    if n_clusters is not None:
+        whole("The number of clusters", n_clusters)
 
 
 def umap(

@@ -114,7 +114,7 @@ def link_by_method(
     applied = apply_method(adata, method, layer, mask_var, seed, options)
     params = {"metric": entry.name, "options": applied.fit.set_options, "random_state": seed}
     _store(adata, applied.neighbors(k, exact), params, key_added)
-    applied.describe_genes(adata.var, entry.name)
+    applied.describe_genes(adata.var, key_added or entry.name)
     applied.mark_genes(adata, key_added)
     return applied
 

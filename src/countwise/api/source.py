@@ -17,6 +17,7 @@ from countwise.io.lazy import any_counts
 
 RAW = "raw.X"
 
+# Narrower than the signs in `io.orientation`, as nobody can overrule this refusal.
 _BARCODE = r"[ACGT]{12,}"
 _ENSEMBL_GENE = r"^ENS[A-Z]*G\d{11}"
 _NAMES_TO_INSPECT = 100
@@ -39,16 +40,7 @@ def counts_of(
     """Validate `X` or a layer. Empty cells and fractional counts are errors unless allowed."""
     require_anndata(adata)
     _refuse_transposed(adata)
-    try:
-        counts = validated(adata, layer, allow_fractions=allow_fractions)
-    except NotCountsError as error:
-        if places := places_with_counts(adata):
-            layers = " or ".join(repr(place) for place in places if place != RAW)
-            how = f"{layers} as the layer" if layers else "`adata.raw.to_adata()`"
-            raise NotCountsError(
-                f"{error} There are counts in {some(places)}: pass {how}."
-            ) from None
-        raise
+    counts = validated(adata, layer, allow_fractions=allow_fractions)
     features = expression_features(adata.var)
     counts = counts.of_features(features)
     if not allow_empty and (empty := counts.depths == 0).any():
@@ -103,7 +95,16 @@ def layer_names(adata: AnnData) -> list[str]:
 
 def validated(adata: AnnData, layer: str | None, *, allow_fractions: bool = False) -> Counts:
     """`X` or a layer as Counts, with every feature."""
-    counts = _any_counts(adata, layer)
+    try:
+        counts = _any_counts(adata, layer)
+    except NotCountsError as error:
+        if places := places_with_counts(adata):
+            layers = " or ".join(repr(place) for place in places if place != RAW)
+            how = f"{layers} as the layer" if layers else "`adata.raw.to_adata()`"
+            raise NotCountsError(
+                f"{error} There are counts in {some(places)}: pass {how}."
+            ) from None
+        raise
     if counts.fractions is not None and not allow_fractions:
         raise InputError(
             f"{matrix_name(layer)} holds fractional counts, as from alevin or SoupX, and "

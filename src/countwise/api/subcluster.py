@@ -10,7 +10,7 @@ from anndata.utils import make_index_unique
 
 from countwise.api import keys
 from countwise.api.embeddings import default_embedding, points_of
-from countwise.api.graph import cluster
+from countwise.api.graph import check_fineness, cluster
 from countwise.api.labels import chosen_labels, labels_of
 from countwise.api.neighbors import neighbors
 from countwise.api.source import to_annotate
@@ -26,7 +26,7 @@ def subcluster(
     groups: Any | Iterable[Any],
     groupby: str = keys.CLUSTER,
     *,
-    resolution: float = 0.5,
+    resolution: float | None = None,
     n_clusters: int | None = None,
     key_added: str = "subcluster",
     rng: Rng = 0,
@@ -46,16 +46,17 @@ def subcluster(
     groupby
         The column of `obs` that holds them.
     resolution, n_clusters
-        As for `cluster`, within each group.
+        As for `cluster`, within each group. By default the resolution is 0.5.
     key_added, rng, copy
         Likewise.
     """
     seed = seed_of(rng)
     storage_key(key_added)
+    check_fineness(resolution, n_clusters)
     labels = labels_of(adata, groupby, "groupby")
     chosen = chosen_labels(labels, groups, groupby)
     asked: dict[str, Any] = (
-        {"resolution": resolution} if n_clusters is None else {"n_clusters": n_clusters}
+        {"resolution": resolution or 0.5} if n_clusters is None else {"n_clusters": n_clusters}
     )
     codes = np.full(adata.n_obs, -1)
     names: list[str] = []

@@ -50,7 +50,7 @@ def transform(
         The genes to transform: a column of `var`, a mask, or a list of names. Depth and the fit
         still come from all genes.
     key_added
-        The layer's name.
+        The layer's name, which also begins those of the columns that are added to `var`.
     rng
         A seed or generator, for the methods that draw random numbers.
     copy
@@ -80,7 +80,7 @@ def transform(
     values = transformed_layer(applied, adata.n_vars).to_memory(f"layers[{key!r}]", _SMALLER_WAYS)
     adata = to_annotate(adata, copy)
     adata.layers[key] = values
-    annotate_genes(adata, applied, key)
+    annotate_genes(adata, applied, key_added)
     return adata if copy else None
 
 
@@ -145,8 +145,8 @@ def transformed_layer(applied: Applied, n_vars: int) -> Streamed:
     )
 
 
-def annotate_genes(adata: AnnData, applied: Applied, key: str) -> None:
+def annotate_genes(adata: AnnData, applied: Applied, key_added: str | None = None) -> None:
     """Write what the fit says of each gene to `var`, and the selection if one was made."""
-    applied.describe_genes(adata.var, key)
+    applied.describe_genes(adata.var, key_added or applied.fit.method)
     if applied.fit.options["n_genes"] is not None:
-        applied.mark_genes(adata)
+        applied.mark_genes(adata, key_added)

@@ -100,7 +100,7 @@ def _drawn(
         n_cells = max(round(_SCALING_SHARES[number] * adata.n_obs), max(plan.k) + 1)
         whole = _sample(adata, n_cells, rng)
         return whole, [whole]
-    whole = _sample(adata, plan.cells, rng)
+    whole = _sample(adata, plan.n_cells, rng)
     return _halves(whole, rng) if benchmark == "consistency" else _depths(whole, plan, rng)
 
 
@@ -109,8 +109,8 @@ def _simulated(
 ) -> tuple[Dataset, np.ndarray]:
     simulator = SIMULATORS[str(source.simulator)]
     options: dict[str, Any] = {"rng": rng}
-    if plan.cells is not None:
-        options["n_cells"] = plan.cells
+    if plan.n_cells is not None:
+        options["n_cells"] = plan.n_cells
     if reference is not None:
         options["reference"] = reference.to_anndata()
     options |= source.options

@@ -3,7 +3,7 @@
 import os
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from countwise.core.options import one_of, positive, whole, within
 from countwise.core.random import seed_of
 from countwise.errors import InputError, some
 from countwise.io.damage import reading
+from countwise.io.sample_list import telling_names
 from countwise.methods.registry import METHODS, get_method
 from countwise.simulate import SIMULATORS
 
@@ -62,7 +63,7 @@ class Plan:
     dims: Sequence[int | str] = (MAIN,)
     k: Sequence[int] = (50,)
     replicates: int = 3
-    cells: int | None = 1000
+    n_cells: int | None = 1000
     depth: float = 5000
     thorough: bool = True
     seed: int = 0
@@ -83,8 +84,8 @@ class Plan:
         if not (self.methods and self.dims and self.k):
             raise InputError("A benchmark needs at least one method, number of dimensions and k.")
         whole("replicates", self.replicates)
-        if self.cells is not None:
-            whole("cells", self.cells, least=max(self.k) + 1)
+        if self.n_cells is not None:
+            whole("n_cells", self.n_cells, least=max(self.k) + 1)
         positive("depth", self.depth)
         one_of("thorough", self.thorough, True, False)
         seed_of(self.seed)
@@ -103,19 +104,21 @@ class Plan:
             raise InputError(
                 f"A benchmark has no setting {unknown[0]!r}. It takes {', '.join(known)}."
             )
-        settings = {"methods": list(METHODS), **given}
+        settings = {"methods": ALL, **given}
+        if ALL in _listed(settings["methods"]):
+            settings["methods"] = list(METHODS)
         if all(settings.get(name) is None for name in _BENCHMARKS):
             settings["simulation"] = list(PUBLISHED_DIMS)
         sources = {}
         for benchmark in _BENCHMARKS:
             entries = _listed(settings.pop(benchmark, None))
-            sources[benchmark] = [_source(entry, benchmark, folder) for entry in entries]
+            sources[benchmark] = _told_apart([_source(e, benchmark, folder) for e in entries])
             if len({source.name for source in sources[benchmark]}) < len(entries):
                 raise InputError(f"Two data sets of {benchmark} have one name. Give each a `name`.")
         for name in settings.keys() & {"methods", "overdispersions", "dims", "k"}:
             settings[name] = list(dict.fromkeys(_listed(settings[name])))
-        if settings.get("cells") == ALL:
-            settings["cells"] = None
+        if settings.get("n_cells") == ALL:
+            settings["n_cells"] = None
         return cls(sources, **settings)
 
 
@@ -132,6 +135,20 @@ def _listed(value: Any) -> list[Any]:
     if value is None:
         return []
     return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def _told_apart(sources: list[Input]) -> list[Input]:
+    """Files of one name, such as two of Cell Ranger's, are named by their folders."""
+    files = [source.data for source in sources if isinstance(source.data, Path)]
+    names = [source.name for source in sources]
+    are_defaults = names == [_default_name(file) for file in dict.fromkeys(files)]
+    if len(set(names)) == len(names) or not are_defaults:
+        return sources
+    return [replace(s, name=name) for s, name in zip(sources, telling_names(files), strict=True)]
+
+
+def _default_name(data: object) -> str:
+    return data.name.partition(".")[0] if isinstance(data, Path) else "data"
 
 
 def _source(entry: Any, benchmark: str, folder: Path) -> Input:
@@ -156,5 +173,4 @@ def _source(entry: Any, benchmark: str, folder: Path) -> Input:
         raise InputError(f"The data for {benchmark} must be a path or an AnnData, not {data!r}.")
     if entry.get("dims") is not None:
         whole("A data set's dims", entry["dims"])
-    default = data.name.partition(".")[0] if isinstance(data, Path) else "data"
-    return Input(**{"name": entry.get("simulator") or default} | entry)
+    return Input(**{"name": entry.get("simulator") or _default_name(data)} | entry)

@@ -53,16 +53,17 @@ def benchmark(
     dims: Annotated[str | None, _axis("Numbers; main, the paper's; all, no PCA.", "main")] = None,
     k: Annotated[str | None, _axis("Numbers of neighbours.", "50", "--k")] = None,
     replicates: Annotated[int | None, _axis("How many times to draw the data.", "3")] = None,
-    cells: Annotated[str | None, _axis("The most cells in a data set, or all.", "1000")] = None,
+    n_cells: Annotated[str | None, _axis("The most cells in a data set, or all.", "1000")] = None,
     plugin: shared.Plugins = None,
     seed: Annotated[int | None, Option(help="For all that is drawn.", show_default="0")] = None,
     threads: shared.Threads = None,
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace the results of a finished benchmark.")
+        bool, Option("--overwrite", help="Replace a finished benchmark's tables and page.")
     ] = False,
+    quiet: shared.Quiet = False,
 ) -> None:
     """Compare methods by the published benchmarks. Run it again to carry on after a stop."""
-    with working():
+    with working(quiet=quiet):
         from countwise.benchmarking.plan import Plan, read_plan
         from countwise.benchmarking.runner import run_plan
         from countwise.core import parallel
@@ -85,7 +86,7 @@ def benchmark(
             "dims": shared.comma_separated_values(dims),
             "k": shared.comma_separated_values(k),
             "replicates": replicates,
-            "cells": None if cells is None else shared.value_of(cells),
+            "n_cells": None if n_cells is None else shared.value_of(n_cells),
             "seed": seed,
         }
         settings = read_plan(plans[0]) if plans else {}
@@ -97,8 +98,9 @@ def benchmark(
         ):
             results = run_plan(plan, output / files.FITS)
             files.write_files(results, scratch)
-    print(files.summary(results))
-    print(f"\nPage      {output / files.PAGE}\nTable     {output / files.TABLE}")
+    if not quiet:
+        print(files.summary(results))
+        print(f"\nPage      {output / files.PAGE}\nTable     {output / files.TABLE}")
 
 
 def _absolute(paths: list[Path] | None) -> list[Path] | None:

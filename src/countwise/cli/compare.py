@@ -10,8 +10,6 @@ from countwise.cli import options as shared
 from countwise.cli.terminal import say, working
 from countwise.errors import InputError
 
-_LIMITS = ("min_counts", "max_counts", "min_genes", "max_mito", "mito_genes")
-
 
 def compare(
     context: Context,
@@ -53,18 +51,25 @@ def compare(
             raise InputError("Give --methods or --all, not both.")
         shared.run_plugins(plugin)
         source = locate(data or [], sheet, layer, genome, transpose)
-        limits = {name: context.params[name] for name in _LIMITS}
         settings = Settings(
             layer=source.layer,
             sample=sample,
             round_counts=True,
             qc=qc,
+            min_counts=min_counts,
+            max_counts=max_counts,
+            min_genes=min_genes,
+            max_mito=max_mito,
+            mito_genes=shared.comma_separated(mito_genes),
             seed=seed,
-            **limits | {"mito_genes": shared.comma_separated(mito_genes)},
         )
-        valued = {"--samples": sheet, "--layer": layer, "--genome": genome, "--batch": sample}
-        valued |= {f"--{name.replace('_', '-')}": limit for name, limit in limits.items()}
-        words = _words(data, valued, {"--transpose": transpose, "--no-qc": not qc}, plugin)
+        # Several samples are taken from their layer as they are read, and not by the settings.
+        valued = {
+            "--samples": sheet,
+            "--genome": genome,
+            "--layer": None if source.layer else layer,
+        }
+        words = _words(data, valued, transpose, plugin)
         with (
             shared.resources(context.params),
             staged(output, files.FILES, overwrite=overwrite, inputs=source.files) as scratch,
@@ -74,8 +79,6 @@ def compare(
             facts = files.write_files(found, scratch, words)
     for warning in found.record["warnings"]:
         say("Warning", warning)
-    for method, error in found.failed.items():
-        say("Warning", f"{method} failed: {error}")
     if as_json:
         print(json.dumps(facts, indent=2))
     elif not quiet:
@@ -85,12 +88,12 @@ def compare(
 def _words(
     data: list[Path] | None,
     valued: dict[str, Path | str | None],
-    switches: dict[str, bool],
+    transpose: bool,
     plugins: list[Path] | None,
 ) -> list[str]:
-    """The arguments that would give `countwise run` the same cells and methods."""
+    """The arguments that would give `countwise run` the same counts and methods."""
     words = [str(path) for path in data or []]
     for flag, value in [*valued.items(), *(("--plugin", path) for path in plugins or [])]:
         if value is not None:
             words += [flag, str(value)]
-    return words + [flag for flag, is_on in switches.items() if is_on]
+    return words + ["--transpose"] * transpose

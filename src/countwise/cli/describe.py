@@ -29,13 +29,15 @@ def info(
         print(f"{name.replace('_', ' '):<24}{text}")
 
 
-def methods(as_json: shared.AsJson = False) -> None:
+def methods(plugin: shared.Plugins = None, as_json: shared.AsJson = False) -> None:
     """List the ways of treating the counts."""
     from rich.console import Console
     from rich.table import Table
 
     from countwise.methods.registry import METHODS
 
+    with working(quiet=True, as_json=as_json):
+        shared.run_plugins(plugin)
     columns = ("name", "family", "cost", "description", "citation")
     rows = [{column: getattr(method, column) for column in columns} for method in METHODS.values()]
     if as_json:

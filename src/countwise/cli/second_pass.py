@@ -10,6 +10,8 @@ from countwise.cli import options as shared
 from countwise.cli.terminal import working
 from countwise.errors import InputError
 
+_TABLES = (".csv", ".csv.gz")
+
 Result = Annotated[
     Path, Argument(metavar="RESULT", help="The folder of a run, or the result in it.")
 ]
@@ -18,6 +20,7 @@ Labels = Annotated[
     Option("--labels", "--groupby", help="A column of obs, or a table of cells and their labels."),
 ]
 Column = Annotated[str | None, Option(help="The table's column of labels, if it has several.")]
+Seed = Annotated[int | None, Option(help="For all that is drawn.", show_default="the run's")]
 
 
 def _batch(help: str) -> Any:
@@ -36,7 +39,7 @@ def recluster(
     labels: Labels = None,
     column: Column = None,
     layer: shared.Layer = None,
-    seed: shared.Seed = 0,
+    seed: Seed = None,
     threads: shared.Threads = None,
     memory: shared.Memory = None,
     scheduler: shared.Scheduler = None,
@@ -67,6 +70,7 @@ def recluster(
         with shared.resources(context.params), staging as scratch:
             adata = second_pass.open_cells(file, layer)
             take_back(adata)
+            seed = second_pass.seed_of_run(adata) if seed is None else seed
             if labels:
                 second_pass.relabel(adata, labels, column, seed)
             else:
@@ -94,27 +98,27 @@ def markers(
     sample: Annotated[
         str | None, _batch("Compare within the samples of this column; or none.")
     ] = None,
-    seed: shared.Seed = 0,
+    seed: Seed = None,
     threads: shared.Threads = None,
     memory: shared.Memory = None,
     scheduler: shared.Scheduler = None,
     overwrite: shared.Overwrite = False,
+    quiet: shared.Quiet = False,
 ) -> None:
     """Write every gene's marker statistics for the clusters, or for your own labels."""
-    with working():
+    with working(quiet=quiet):
         from countwise.api import keys
         from countwise.api.markers import markers as find
         from countwise.io.atomic import staged_file
         from countwise.io.write_table import write_table
-        from countwise.pipeline.second_pass import labels_column, open_cells
+        from countwise.pipeline.second_pass import labels_column, open_cells, seed_of_run
 
+        _require_ending(output, *_TABLES)
         file = _result_file(result)
         with (
             shared.resources(context.params),
             staged_file(output, overwrite=overwrite, inputs=_inputs(file, labels)) as scratch,
         ):
-            if ".csv" not in output.suffixes:
-                raise InputError(f"The output must end in .csv, and is {output}.")
             adata = open_cells(file, layer)
             groupby = labels_column(adata, labels or keys.CLUSTER, column)
             table = find(
@@ -123,17 +127,19 @@ def markers(
                 groups=_groups(groups, adata, groupby),
                 reference=reference,
                 sample=False if sample == "none" else sample,
-                rng=seed,
+                rng=seed_of_run(adata) if seed is None else seed,
             )
             write_table(table, scratch)
-    print(f"Wrote {output}.")
+    if not quiet:
+        print(f"Wrote {output}.")
 
 
 def pseudobulk(
     context: Context,
     result: Result,
     output: Annotated[
-        Path, Option("--output", "-o", metavar="OUT.h5ad|OUT.csv", help="The file to write.")
+        Path,
+        Option("--output", "-o", metavar="OUT.h5ad|OUT.zarr|OUT.csv", help="The file to write."),
     ],
     labels: Labels = None,
     column: Column = None,
@@ -144,9 +150,10 @@ def pseudobulk(
     memory: shared.Memory = None,
     scheduler: shared.Scheduler = None,
     overwrite: shared.Overwrite = False,
+    quiet: shared.Quiet = False,
 ) -> None:
     """Add up the counts of each cluster within each sample."""
-    with working():
+    with working(quiet=quiet):
         import pandas as pd
 
         from countwise.api import keys
@@ -156,8 +163,7 @@ def pseudobulk(
         from countwise.io.write_table import write_table
         from countwise.pipeline.second_pass import labels_column, open_cells
 
-        if output.suffix not in (".h5ad", ".csv"):
-            raise InputError(f"The output must end in .h5ad or .csv, and is {output}.")
+        _require_ending(output, ".h5ad", ".zarr", *_TABLES)
         file = _result_file(result)
         with (
             shared.resources(context.params),
@@ -166,11 +172,17 @@ def pseudobulk(
             adata = open_cells(file, layer)
             groupby = labels_column(adata, labels or keys.CLUSTER, column)
             sums = add_up(adata, groupby, sample, min_cells=min_cells)
-            if output.suffix == ".h5ad":
-                write_h5ad(sums, scratch, {})
-            else:
+            if output.name.endswith(_TABLES):
                 write_table(pd.concat([sums.obs, sums.to_df()], axis=1), scratch)
-    print(f"Wrote {output}, with {sums.n_obs:,} rows of {sums.n_vars:,} genes.")
+            else:
+                write_h5ad(sums, scratch, {})
+    if not quiet:
+        print(f"Wrote {output}, with {sums.n_obs:,} rows of {sums.n_vars:,} genes.")
+
+
+def _require_ending(output: Path, *endings: str) -> None:
+    if not output.name.endswith(endings):
+        raise InputError(f"The output must end in {' or '.join(endings)}, and is {output}.")
 
 
 def _result_file(path: Path) -> Path:

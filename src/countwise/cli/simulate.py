@@ -23,11 +23,12 @@ def simulate(
         ),
     ],
     output: shared.AnnDataFile,
-    cells: Annotated[int | None, Option(min=2, help="How many cells.")] = None,
-    genes: Annotated[int | None, Option(min=2, help="How many genes.")] = None,
+    n_cells: Annotated[int | None, Option(min=2, help="How many cells.")] = None,
+    n_genes: Annotated[int | None, Option(min=2, help="How many genes.")] = None,
     reference: Annotated[
         Path | None, Option(metavar="DATA", help="Counts to fit the simulator to.")
     ] = None,
+    layer: shared.Layer = None,
     other_options: Annotated[
         list[str] | None,
         Option(
@@ -38,13 +39,14 @@ def simulate(
     ] = None,
     seed: shared.Seed = 0,
     overwrite: shared.Overwrite = False,
+    quiet: shared.Quiet = False,
 ) -> None:
     """Write simulated counts, with their ground truth."""
-    with working():
+    with working(quiet=quiet):
         from countwise.core import progress
         from countwise.io.atomic import staged_file
         from countwise.io.write_h5ad import write_h5ad
-        from countwise.pipeline.intake import load_with_x
+        from countwise.pipeline.intake import counts_in_x, load
         from countwise.simulate import SIMULATORS
         from countwise.simulate.large import streamed_atlas
 
@@ -60,13 +62,15 @@ def simulate(
                 )
         if reference and "reference" not in parameters:
             raise InputError(f"{name} is not fitted to data. Leave out --reference.")
-        sizes = {"n_cells": cells, "n_genes": genes}
+        if layer and not reference:
+            raise InputError("--layer is for the counts of a --reference.")
+        sizes = {"n_cells": n_cells, "n_genes": n_genes}
         options |= {size: number for size, number in sizes.items() if number is not None}
         inputs = [reference] if reference else []
         with staged_file(output, overwrite=overwrite, inputs=inputs) as scratch:
             if reference:
                 progress.announce("Reading")
-                options["reference"] = load_with_x(reference, None, False)
+                options["reference"] = counts_in_x(load(reference, None, False), layer)
             progress.announce("Simulating")
             if name == "atlas":
                 adata, counts = streamed_atlas(rng=seed, **options)
@@ -74,6 +78,6 @@ def simulate(
             else:
                 adata = SIMULATORS[name](rng=seed, **options)
                 write_h5ad(adata, scratch, {})
-    print(
-        f"Wrote {output} with {adata.n_obs:,} cells, {adata.n_vars:,} genes and their ground truth."
-    )
+    if not quiet:
+        size = f"{adata.n_obs:,} cells, {adata.n_vars:,} genes"
+        print(f"Wrote {output} with {size} and their ground truth.")

@@ -46,7 +46,11 @@ def _print_for_people(result: AnnData, folder: Path, files: outputs.Files, secon
     print(f"Kept      {_kept(result)}")
     print(f"Method    {_method(choices)}")
     print(f"Found     {plural(choices['n_clusters'], 'cluster')}, in {seconds:.1f} seconds")
-    for heading, text in (("Why       ", why), ("To pin    ", choices.get("pin"))):
+    for heading, text in (
+        ("Why       ", why),
+        ("To pin    ", choices.get("pin")),
+        ("Since     ", choices.get("second_pass")),
+    ):
         if text:
             print(textwrap.fill(text, 100, initial_indent=heading, subsequent_indent=" " * 10))
     if files.report:

@@ -34,14 +34,16 @@ def transform(
         Path | None, Option(help="Apply this saved fit, in place of fitting a method.")
     ] = None,
     save_fit: Annotated[Path | None, Option(help="Also save the fit to this file.")] = None,
+    plugin: shared.Plugins = None,
     seed: shared.Seed = 0,
     threads: shared.Threads = None,
     memory: shared.Memory = None,
     scheduler: shared.Scheduler = None,
     overwrite: shared.Overwrite = False,
+    quiet: shared.Quiet = False,
 ) -> None:
     """Write the input with a layer of transformed values, named after the method."""
-    with working(), ExitStack() as stack:
+    with working(quiet=quiet), ExitStack() as stack:
         from countwise.api.fitted import load_fit
         from countwise.core.memory import size_text
         from countwise.core.progress import announce
@@ -51,6 +53,7 @@ def transform(
         from countwise.pipeline.intake import load_with_x
         from countwise.pipeline.layer import LayerRequest, prepare_layer
 
+        shared.run_plugins(plugin)
         if fit and method:
             raise InputError("Give --method or --fit, not both: a fit knows its method.")
         if save_fit and save_fit.resolve() == output.resolve():
@@ -75,8 +78,10 @@ def transform(
         adata = load_with_x(data, genome, transpose)
         values, fitted = prepare_layer(adata, request, overwrite=overwrite)
         form = f"{'sparse' if values.is_sparse else 'dense'}, {size_text(values.n_bytes)}"
-        say("Note", f"layers[{request.key!r}] will be {form}.")
+        if not quiet:
+            say("Note", f"layers[{request.key!r}] will be {form}.")
         write_h5ad(adata, scratch, {request.key: values})
         if fit_scratch:
             fitted.save(fit_scratch)
-    print(f"Wrote {output} with layers[{request.key!r}].")
+    if not quiet:
+        print(f"Wrote {output} with layers[{request.key!r}].")

@@ -20,8 +20,10 @@ def approximate(
     adata: AnnData,
     n_comps: int = 15,
     *,
-    u_bounds: tuple[int, int] = (0, 5),
-    v_bounds: tuple[int, int] = (0, 10),
+    u_min: int = 0,
+    u_max: int = 5,
+    v_min: int = 0,
+    v_max: int = 10,
     layer: str | None = None,
     mask_var: GeneMask = None,
     key_added: str | None = None,
@@ -39,12 +41,12 @@ def approximate(
     ----------
     n_comps
         The rank.
-    u_bounds, v_bounds
+    u_min, u_max, v_min, v_max
         The least and greatest entry of `U` and of `V`.
     adata, layer, mask_var, key_added, rng, copy
         As for `countwise.embed`.
     """
-    options = _options(u_bounds, v_bounds)
+    options = _options(u_min, u_max, v_min, v_max)
     return embed(
         adata,
         _METHOD,
@@ -62,8 +64,10 @@ def elbow(
     adata: AnnData,
     max_comps: int = 15,
     *,
-    u_bounds: tuple[int, int] = (0, 5),
-    v_bounds: tuple[int, int] = (0, 10),
+    u_min: int = 0,
+    u_max: int = 5,
+    v_min: int = 0,
+    v_max: int = 10,
     layer: str | None = None,
     mask_var: GeneMask = None,
     rng: Rng = 0,
@@ -77,13 +81,13 @@ def elbow(
     ----------
     max_comps
         The highest rank to fit.
-    adata, u_bounds, v_bounds, layer, mask_var, rng, copy
+    adata, u_min, u_max, v_min, v_max, layer, mask_var, rng, copy
         As for `approximate`.
     """
     seed = seed_of(rng)
     errors = np.empty(whole("max_comps", max_comps) + 1)
     for rank in range(1, max_comps + 1):
-        options = _options(u_bounds, v_bounds) | {"n_comps": rank}
+        options = _options(u_min, u_max, v_min, v_max) | {"n_comps": rank}
         found = apply_method(adata, _METHOD, layer, mask_var, seed, options).embedded()
         errors[[0, rank]] = found.facts["errors"][[0, -1]]
     adata = to_annotate(adata, copy)
@@ -91,7 +95,6 @@ def elbow(
     return adata if copy else None
 
 
-def _options(u_bounds: tuple[int, int], v_bounds: tuple[int, int]) -> dict[str, Any]:
-    (u_min, u_max), (v_min, v_max) = u_bounds, v_bounds
+def _options(u_min: int, u_max: int, v_min: int, v_max: int) -> dict[str, Any]:
     bounds = {"u_min": u_min, "u_max": u_max, "v_min": v_min, "v_max": v_max}
     return bounds | {"gene_cap": None, "cell_total": None}

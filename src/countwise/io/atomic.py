@@ -86,4 +86,6 @@ def _check_targets(
         if any(path.exists() and target.samefile(path) for path in inputs):
             raise InputError(f"{target} is the input, which is never overwritten. Write elsewhere.")
         if not overwrite:
-            raise InputError(f"{target} already exists. Write elsewhere, or ask to overwrite it.")
+            raise InputError(
+                f"{target} already exists. Write elsewhere, or use --overwrite or overwrite=True."
+            )

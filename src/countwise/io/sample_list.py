@@ -35,7 +35,7 @@ def from_paths(paths: Sequence[Path]) -> pd.DataFrame:
             f"{twice.iloc[0]} holds the same cells counted in several ways. Name the folder to "
             "read for each sample, such as Gene or GeneFull."
         )
-    return _checked(pd.DataFrame({SAMPLE: _names(files), PATH: files}))
+    return _checked(pd.DataFrame({SAMPLE: telling_names(files), PATH: files}))
 
 
 def from_sheet(file: Path) -> pd.DataFrame:
@@ -57,11 +57,11 @@ def from_sheet(file: Path) -> pd.DataFrame:
         if not path.exists():
             raise InputError(f"Line {line} of {file} names {path}, which does not exist.")
     if SAMPLE not in sheet:
-        sheet[SAMPLE] = _names(list(sheet[PATH]))
+        sheet[SAMPLE] = telling_names(list(sheet[PATH]))
     return _checked(sheet.reset_index(drop=True))
 
 
-def _names(files: list[Path]) -> list[str]:
+def telling_names(files: list[Path]) -> list[str]:
     """The last telling part of each path, or as many parts as it takes to tell them apart."""
 
     def telling_parts(file: Path) -> list[str]:

@@ -97,7 +97,9 @@ def _choose(file: Path, genomes: list[str], wanted: str | None) -> str:
     if not genomes:
         raise InputError(f"{file} names no genomes, so {wanted!r} cannot be chosen. Leave it out.")
     problem = plural(len(genomes), "genome") if wanted is None else f"no genome {wanted!r}"
-    raise InputError(f"{file} holds {problem}. Set `genome` to one of: {', '.join(genomes)}.")
+    raise InputError(
+        f"{file} holds {problem}. Set --genome or genome= to one of: {', '.join(genomes)}."
+    )
 
 
 def _table(group: h5py.Group, columns: dict[str, str]) -> pd.DataFrame:

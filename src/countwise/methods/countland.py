@@ -20,7 +20,7 @@ class Spectral(Embedder):
     """Eigenvectors of the graph of dot products. The first is constant, and counts as one."""
 
     coordinates = "spectral coordinates"
-    is_random = is_spectral = is_nested = takes_empty_cells = True
+    is_spectral = is_nested = takes_empty_cells = True
 
     @classmethod
     def fit(
@@ -54,7 +54,7 @@ class IntegerApproximation(Embedder):
     """`C V diag(weights)` for the whole-number approximation `C = U diag(weights) V'`."""
 
     coordinates = "integer components"
-    is_random = takes_empty_cells = True
+    takes_empty_cells = True
 
     @classmethod
     def fit(

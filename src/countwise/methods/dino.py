@@ -36,8 +36,6 @@ class Dino(Transformation):
     expected: bool
     log: bool
 
-    is_random = True
-
     @classmethod
     def fit(
         cls,

@@ -56,7 +56,6 @@ class Model(ABC):
     takes_covariates: ClassVar[bool] = False
     takes_fractions: ClassVar[bool] = False
     takes_empty_cells: ClassVar[bool] = False
-    is_random: ClassVar[bool] = False
     is_nested: ClassVar[bool] = False
     is_spectral: ClassVar[bool] = False
     fits_new_cells: ClassVar[bool] = True
@@ -77,6 +76,7 @@ class Transformation(Model):
 
     is_nested = True
     keeps_zeros: ClassVar[bool] = False
+    """Whether a count of 0 gets the value 0, so that a layer is sparse."""
 
     @abstractmethod
     def transform(self, counts: Counts, cells: Cells, genes: np.ndarray) -> Transformed:

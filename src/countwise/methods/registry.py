@@ -242,5 +242,8 @@ def get_method(name: str) -> Method:
     if name not in METHODS:
         nearest = difflib.get_close_matches(str(name), METHODS, n=1)
         hint = f" Did you mean {nearest[0]}?" if nearest else ""
-        raise InputError(f"There is no method {name!r}.{hint} Choose from {', '.join(METHODS)}.")
+        raise InputError(
+            f"There is no method {name!r}.{hint} Choose from {', '.join(METHODS)}, or add your own "
+            "with cw.register and --plugin."
+        )
     return METHODS[name]

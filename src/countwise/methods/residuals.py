@@ -95,8 +95,6 @@ class AnalyticResiduals(Residuals):
 class QuantileResiduals(GammaPoisson):
     """Each count's place in its fitted distribution, as a standard normal value."""
 
-    is_random = True
-
     @classmethod
     def fit(
         cls,

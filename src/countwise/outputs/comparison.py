@@ -13,6 +13,16 @@ from countwise.report.comparison import render_comparison
 
 TABLE, PAGE, RECORD = FILES = "compare.csv", "compare.html", "compare.json"
 
+_FLAGS = {
+    "layer": "--layer",
+    "sample": "--batch",
+    "min_counts": "--min-counts",
+    "max_counts": "--max-counts",
+    "min_genes": "--min-genes",
+    "max_mito": "--max-mito",
+    "mito_genes": "--mito-genes",
+}
+
 
 def write_comparison(
     found: Comparison, folder: str | os.PathLike[str], *, overwrite: bool = False
@@ -40,8 +50,8 @@ def write_files(found: Comparison, folder: Path, words: list[str]) -> dict[str, 
     # The page is for passing on, so it names no folders.
     page = render_comparison(found, _command(found, [Path(word).name for word in words]))
     (folder / PAGE).write_text(page, encoding="utf-8", errors="replace")
-    record = json.dumps(facts | found.record, indent=2)
-    (folder / RECORD).write_text(record + "\n", encoding="utf-8")
+    facts |= found.record
+    (folder / RECORD).write_text(json.dumps(facts, indent=2) + "\n", encoding="utf-8")
     return facts
 
 
@@ -49,9 +59,17 @@ def _command(found: Comparison, words: list[str]) -> str:
     """The run that follows the recommendation, if there is one."""
     if found.method is None:
         return ""
-    flags = ["--method", found.method]
+    flags = [*_same_cells(found.record["parameters"]), "--method", found.method]
     if found.dims:
         flags += ["--dims", str(found.dims)]
     if found.rounded:
         flags.append("--round")
     return shlex.join(["countwise", "run", *words, "-o", "results", *flags])
+
+
+def _same_cells(parameters: dict[str, Any]) -> list[str]:
+    words = [] if parameters["qc"] else ["--no-qc"]
+    for name, flag in _FLAGS.items():
+        if (value := parameters[name]) is not None:
+            words += [flag, ",".join(value) if isinstance(value, list) else str(value)]
+    return [*words, "--seed", str(parameters["seed"])] if parameters["seed"] else words

@@ -58,8 +58,8 @@ class Files:
 
     @property
     def replaced(self) -> list[str]:
-        """With the report even if none is written, so that an earlier one does not stay."""
-        return list(dict.fromkeys([*self, REPORT]))
+        """Every file of any run, so that none of an earlier one stays to contradict this one."""
+        return list(dict.fromkeys([*self, *Files(zarr=not self.zarr)]))
 
     def __iter__(self) -> Iterator[str]:
         return iter([self.result, CELLS, MARKERS, *[REPORT] * self.report, RECORD])

@@ -19,7 +19,7 @@ from countwise.errors import InputError, collecting_warnings, warn
 from countwise.io.lazy import is_lazy
 from countwise.io.own_store import share_protection
 from countwise.io.read import INPUT_KEY
-from countwise.pipeline import intake
+from countwise.pipeline import intake, names
 from countwise.pipeline.budget import require_room_for
 from countwise.pipeline.clustering import RESOLUTION_COLUMNS
 from countwise.pipeline.oddities import warn_of_oddities
@@ -215,17 +215,17 @@ def _take_in(adata: Dataset, place: str | None, settings: Settings, record: Reco
         )
         if settings.round_counts:
             adata.round(settings.seed)
-    intake.make_names_unique(adata, record.notes)
+    names.make_names_unique(adata, record.notes)
     sample = named or next((name for name in _SAMPLE_COLUMNS if name in adata.obs), None)
     n_samples = 0 if sample is None else len(labels_of(adata, sample, "sample").categories)
     if settings.integrate and n_samples < 2:
         raise InputError(
             "Integration needs several samples: give several paths, or --batch COLUMN."
         )
-    renamed = intake.make_room(adata, record.notes, settings.method, RESOLUTION_COLUMNS)
-    intake.make_keys_storable(adata, record.notes)
+    renamed = names.make_room(adata, record.notes, settings.method, RESOLUTION_COLUMNS)
+    names.make_keys_storable(adata, record.notes)
     if sample is not None and n_samples:
-        record.choices["sample"] = intake.storable(renamed.get(sample, sample))
+        record.choices["sample"] = names.storable(renamed.get(sample, sample))
         record.choices["by_sample"] = bool(named or settings.integrate)
         if n_samples > 1 and record.analysed_by is None:
             record.notes.append(

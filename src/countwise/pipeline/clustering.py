@@ -42,8 +42,7 @@ def cluster_graph(
         if settings.finds_resolution and choice.verdict is not None:
             parts = _by_evidence(adata, choice, choice.verdict, seed, record)
         else:
-            resolution = settings.resolution or 1.0
-            cluster(adata, resolution=resolution, n_clusters=settings.n_clusters, rng=seed)
+            cluster(adata, resolution=settings.resolution, n_clusters=settings.n_clusters, rng=seed)
             parts = _labels(adata)
     resolution = adata.uns[keys.CLUSTER]["params"]["resolution"]
     record.choices |= {"clustering": "leiden", "resolution": resolution}

@@ -75,7 +75,10 @@ class Comparison:
     def __repr__(self) -> str:
         if self.table.empty:
             return self.conclusion
-        return f"{self.conclusion}\n\n{self.ranking.to_string(index=False, float_format='%.3f')}"
+        parts = [self.conclusion, self.ranking.to_string(index=False, float_format="%.3f")]
+        if self.skipped:
+            parts.append(f"The time budget left out {', '.join(self.skipped)}.")
+        return "\n\n".join(parts)
 
 
 def compare(
@@ -171,6 +174,8 @@ def compare_loaded(
                 contest.enter(name)
             else:
                 skipped.append(name)
+        for name, error in contest.failed.items():
+            warn(f"{name} failed: {error}")
     if not contest.trials:
         raise InputError(f"No method could be tried. {contest.failed[DEFAULT_METHOD]}")
     verdict = decide(contest.trials)
@@ -187,10 +192,10 @@ def compare_loaded(
 
 
 def _in_order(methods: str | Sequence[str] | None) -> list[str]:
-    if methods is None or methods == "all":
-        known = [m for m in METHODS.values() if methods == "all" or m.family != CONTROL]
-        return list(dict.fromkeys([*CANDIDATES, *(m.name for m in sorted(known, key=_priority))]))
     named = [methods] if isinstance(methods, str) else methods
+    if named is None or "all" in named:
+        known = [m for m in METHODS.values() if named is not None or m.family != CONTROL]
+        return list(dict.fromkeys([*CANDIDATES, *(m.name for m in sorted(known, key=_priority))]))
     return list(dict.fromkeys([DEFAULT_METHOD, *(get_method(name).name for name in named)]))
 
 
@@ -212,7 +217,7 @@ def _conclusion(
     method = verdict.choice.method
     dims = dims_for_all(verdict.choice.dims, n_cells) or None
     use = method if dims is None else f"{method} in {plural(dims, 'dimension')}"
-    cost = f"It took {portraits[method].seconds:.1f} seconds on {plural(n_tried, 'cell')}."
+    cost = f"That method took {portraits[method].seconds:.1f} seconds on {plural(n_tried, 'cell')}."
     if verdict.chosen == verdict.baseline:
         text = f"The method makes no difference that these counts can show, so use {use}."
         return "no difference", f"{text} {verdict.reason()} {cost}", method, dims

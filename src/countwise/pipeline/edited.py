@@ -12,7 +12,7 @@ from countwise.errors import InputError, collecting_warnings, some
 from countwise.pipeline import intake
 from countwise.pipeline.analysis import find_markers
 from countwise.pipeline.record import Record, samples_checksum
-from countwise.pipeline.second_pass import adopt_clusters
+from countwise.pipeline.second_pass import adopt_clusters, seed_of_run
 
 _NEEDED = {
     "obs": [keys.TOTAL_COUNTS, keys.GENES_DETECTED],
@@ -25,7 +25,7 @@ def up_to_date(result: AnnData) -> Dataset:
     """A copy with the counts in `X`, whose record and markers tell of its present clusters."""
     adata = intake.result_with_counts(Dataset.of(result), None, [])
     take_back(adata)
-    seed = int(adata.uns[keys.RUN]["parameters"]["seed"])
+    seed = seed_of_run(adata)
     adopt_clusters(adata, seed)
     if keys.MARKERS in adata.uns and not _has_own_markers(adata):
         del adata.uns[keys.MARKERS]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from countwise.api import keys
+from countwise.api.aside import free_name
 from countwise.api.genes import expression_features, gene_ids, gene_symbols
 from countwise.errors import InputError, plural, some
 from countwise.io.assembly import GENE_TYPE
@@ -47,7 +48,7 @@ def joined_genes(tables: list[pd.DataFrame]) -> tuple[pd.DataFrame, list[np.ndar
 
 
 def _described(obs: pd.DataFrame, row: pd.Series) -> pd.DataFrame:
-    obs = obs.rename(columns={name: f"{name}_input" for name in row.index})
+    obs = obs.rename(columns={name: free_name(name, [*obs, *row.index]) for name in row.index})
     obs.index = pd.Index([f"{row[SAMPLE]}_{name}" for name in obs.index], dtype=object)
     return obs.assign(**row.to_dict())
 

@@ -60,7 +60,7 @@ def prepare_layer(
     applied = apply_method(
         source, request.method, layer, request.mask_var, request.seed, request.options
     )
-    annotate_genes(adata, applied, request.key)
+    annotate_genes(adata, applied)
     return transformed_layer(applied, adata.n_vars), applied.fit
 
 

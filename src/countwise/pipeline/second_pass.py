@@ -38,6 +38,11 @@ def open_cells(file: Path, layer: str | None) -> Dataset:
     return adata
 
 
+def seed_of_run(adata: Dataset) -> int:
+    """With it, a second pass finds what the run did. Cells of no run have 0."""
+    return int(adata.uns[keys.RUN]["parameters"]["seed"]) if keys.RUN in adata.uns else 0
+
+
 def labels_column(adata: Dataset, labels: str, column: str | None) -> str:
     """The column of `obs` that holds the labels, after reading them into one if they are a file."""
     if labels in adata.obs:
@@ -100,6 +105,8 @@ def _replace_clusters(adata: Dataset, group: Callable[[Record], None], seed: int
         record.choices.setdefault("n_clusters_at_first", record.choices["n_clusters"])
         with timed(record.seconds, "cluster", "Clustering"):
             group(record)
+        if seed != seed_of_run(adata):
+            _add_sentence(record, f"The random seed for these clusters and markers was {seed}.")
         record.choices |= {
             "pin": record.choices.get("pin", "").partition(" --resolution")[0],
             "n_clusters": adata.obs[keys.CLUSTER].nunique(),
@@ -123,6 +130,7 @@ def _add_sentence(record: Record, sentence: str) -> None:
 
 def _cluster_again(adata: Dataset, asked: dict[str, Any], seed: int, record: Record) -> None:
     _start_afresh(record, "")
+    record.parameters |= {"resolution": None, "n_clusters": None} | asked
     if "n_clusters" in asked and record.choices["clustering"] == "k-means":
         countspace.cluster(adata, asked["n_clusters"], n_comps=record.choices["dims"], rng=seed)
     else:

@@ -4,13 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from countwise.core.options import positive, whole
+from countwise.api.graph import check_fineness
+from countwise.core.options import whole
 from countwise.core.random import seed_of
-from countwise.errors import InputError
-from countwise.methods.registry import DEFAULT_METHOD, get_method
+from countwise.errors import InputError, some
+from countwise.methods.registry import DEFAULT_METHOD, METHODS, get_method
 from countwise.steps.qc import Thresholds
 
 AUTO = "auto"
+
+_KEYWORDS = {"dims": "n_comps", "neighbors": "n_neighbors", "clusters": "n_clusters", "seed": "rng"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Settings:
     def __post_init__(self) -> None:
         method = get_method(DEFAULT_METHOD if self.method == AUTO else self.method)
         if self.method == AUTO and (own := self.options.keys() - method.options().keys()):
-            raise InputError(f"Not every method has the option {min(own)!r}. Name one that does.")
+            raise InputError(_who_takes(min(own)))
         method.resolve(self.options)
         if "n_comps" in self.options:
             raise InputError("Give the number of dimensions as --dims.")
@@ -50,14 +53,9 @@ class Settings:
             whole("The number of dimensions", self.n_comps)
         whole("The number of neighbours", self.n_neighbors, least=2)
         seed_of(self.seed)
-        if self.resolution is not None:
-            positive("The resolution", self.resolution)
-            if method.model.is_spectral:
-                raise InputError(f"{method.name} takes a number of clusters, not a resolution.")
-        if self.n_clusters is not None:
-            whole("The number of clusters", self.n_clusters)
-            if self.resolution is not None:
-                raise InputError("Give a resolution or a number of clusters, not both.")
+        check_fineness(self.resolution, self.n_clusters)
+        if self.resolution is not None and method.model.is_spectral:
+            raise InputError(f"{method.name} takes a number of clusters, not a resolution.")
         if method.gives == "neighbors" and not self.umap:
             raise InputError(f"{method.name} has no embedding, so a run needs its UMAP.")
         if self.integrate and (method.gives == "neighbors" or method.model.is_spectral):
@@ -76,3 +74,12 @@ class Settings:
     @property
     def thresholds(self) -> Thresholds:
         return Thresholds(self.min_counts, self.max_counts, self.min_genes, self.max_mito)
+
+
+def _who_takes(option: str) -> str:
+    """Why an option cannot go with a method that is still to be chosen."""
+    if not (takers := [name for name, method in METHODS.items() if option in method.options()]):
+        hint = f" Its name in Python is {_KEYWORDS[option]}." if option in _KEYWORDS else ""
+        return f"There is no option {option!r}.{hint}"
+    hint = " Samples are named by sample= or --batch." if option == "batch" else ""
+    return f"Name a method that has the option {option!r}: {some(takers, 4)}.{hint}"
