@@ -74,7 +74,10 @@ def print_times(first: dict[str, Figures], later: dict[str, list[Figures]]) -> N
     """Print the medians, their ratios to countwise's, and the first runs."""
     typical = {tool: harness.medians(runs) for tool, runs in later.items()}
     harness.print_table("median seconds", typical)
-    print('"import" is all time outside the steps, including the start and end of Python.\n')
+    print(
+        '"import" is the whole less the steps, and includes the start and end of Python. On few '
+        "cells some of countwise's steps overlap, which makes it too small.\n"
+    )
 
     if (ours := typical.get("countwise")) and len(typical) > 1:
         ratios = {

@@ -165,3 +165,12 @@ def test_no_component_is_lost_where_the_passes_use_up_the_rank(n_cells, n_comps)
     """The variances of noise are so even that a vector with none could pass for the next."""
     counts = gamma_poisson(n_cells, 8000, spread=0, level=2)
     assert_matches_svd(annotated(counts), "logp1_zscore", n_comps)
+
+
+def test_a_huge_and_nearly_constant_gene_leaves_the_components_be():
+    counts = gamma_poisson(200, 600, level=1)
+    counts[:, 0] = 10**7
+    matrix = operator(annotated(counts), "scaled_raw_counts")
+    values = np.vstack([dense(block) for block in matrix.blocks()])
+    expected = np.linalg.svdvals(values - values.mean(axis=0))[:10] ** 2 / 199
+    assert_allclose(pca(matrix, 10).variance, expected, rtol=0.02)

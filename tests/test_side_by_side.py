@@ -1,13 +1,17 @@
 """What a run does on other threads, or in a second process, changes nothing in its result."""
 
 import json
+import os
+import pickle
 import subprocess
 import sys
 
 import anndata as ad
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import countwise as cw
 from countwise.api.dataset import Dataset
@@ -16,6 +20,8 @@ from countwise.outputs.press import Press
 from countwise.pipeline import beside
 from countwise.pipeline.digest import annotations_of, digest_of
 from countwise.report import render_report
+
+from helpers import countwise
 
 
 @pytest.fixture(scope="module")
@@ -50,11 +56,40 @@ def test_a_step_that_fails_beside_others_is_heard(counts):
         pass
 
 
-def test_the_press_makes_the_same_page(result):
+def test_a_method_may_use_the_doublet_scores(counts):
+    found = cw.run(counts, "normalisr_norm", n_comps=3, covariates=["doublet_score"], threads=2)
+    assert list(found.uns["pca"]["params"]["options"]["covariates"]) == ["doublet_score"]
+
+
+def test_a_command_leaves_the_callers_process_as_it_was(counts, tmp_path):
+    counts.write_h5ad(tmp_path / "in.h5ad")
+    with threadpool_limits(2, "blas"):
+        before = sys.getswitchinterval(), threadpool_info()
+        countwise("run", tmp_path / "in.h5ad", "-o", tmp_path, "--threads", 2, "--no-report")
+        assert (sys.getswitchinterval(), threadpool_info()[: len(before[1])]) == before
+
+
+def test_the_press_makes_the_same_page_whatever_python_prints(result, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('Loaded the settings of this site.')")
+    monkeypatch.syspath_prepend(tmp_path)
     with Press() as press:
         press.draft(annotations_of(result), "donor")
-        press.order(digest_of(result))
-        assert press.page() == render_report(result)
+        press.order(digest_of(result), tmp_path / "report.html")
+        assert press.close()
+    assert (tmp_path / "report.html").read_text("utf-8") == render_report(result)
+
+
+def test_the_press_ends_though_another_process_holds_its_pipe():
+    with Press() as press:
+        held = os.dup(press._orders.fileno())
+        assert not press.close()
+    os.close(held)
+
+
+def test_a_digest_leaves_the_users_arrays_behind(result):
+    laden = result.copy()
+    laden.obsm["peaks"] = laden.obsp["pairs"] = laden.uns["image"] = np.ones((result.n_obs,) * 2)
+    assert len(pickle.dumps(digest_of(laden))) < len(pickle.dumps(digest_of(result))) + 10_000
 
 
 def test_a_run_makes_the_page_itself_if_the_press_fails(result, tmp_path):

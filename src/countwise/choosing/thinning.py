@@ -34,7 +34,7 @@ def thinned(adata: AnnData, applied: Applied, seed: int) -> Applied:
 
 
 def thinned_points(adata: AnnData, applied: Applied, seed: int) -> np.ndarray:
-    """The cells placed, up to a shift, by the same fit, or a new one if that suits no others."""
+    """The cells' places, up to a shift. A fit that cannot take other cells is made anew."""
     fewer, model = thinned(adata, applied, seed), applied.model
     if isinstance(model, Transformation):
         return project(

@@ -32,7 +32,7 @@ def importing() -> Iterator[None]:
     try:
         yield
     finally:
-        # In a frozen cycle, they are not even taken apart at exit.
+        # A frozen cycle keeps them whole at exit too, which is then quicker.
         lasting = gc.get_objects()
         lasting.append(lasting)
         gc.freeze()

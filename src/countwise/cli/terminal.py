@@ -1,6 +1,7 @@
 """What a command shows while it works, and when it fails."""
 
 import json
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ FAILED = 1
 def working(*, quiet: bool = False, as_json: bool = False) -> Iterator[None]:
     """Show progress, then any warnings. An error becomes one message and an exit code."""
     # Ending by exception lets the scratch files be removed.
-    earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    earlier = signal.signal(signal.SIGTERM, _exit_on)
     try:
         with collecting_warnings() as warnings, nullcontext() if quiet else _progress():
             yield
@@ -34,6 +35,20 @@ def working(*, quiet: bool = False, as_json: bool = False) -> Iterator[None]:
         signal.signal(signal.SIGTERM, earlier)
     for message in warnings:
         say("Warning", message)
+
+
+def _exit_on(number: int, _: object) -> None:
+    sys.exit(128 + number)
+
+
+def _end_plainly() -> None:
+    """A plugin's forked worker has no scratch files, and could sleep through a Python handler."""
+    if signal.getsignal(signal.SIGTERM) is _exit_on:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_end_plainly)
 
 
 def say(kind: str, message: str) -> None:

@@ -41,6 +41,6 @@ def require_room(file: Path, n_bytes: int) -> None:
     require_memory(
         n_bytes,
         f"Reading {file}",
-        "Give it more memory, or fewer cells. Only counts in an h5ad file or Zarr store can stay "
-        "on disk: commands see to that, as does cw.read(lazy=True).",
+        "Give it more memory, or fewer cells. Of an h5ad file or Zarr store, commands and "
+        "cw.read(lazy=True) need to hold only the annotations.",
     )

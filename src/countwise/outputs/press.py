@@ -12,7 +12,8 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import IO, TYPE_CHECKING, Self, cast
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, Self, cast
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -21,19 +22,18 @@ if TYPE_CHECKING:
 
 
 class Press:
-    """The second process. Call `draft`, `order` and `page` in turn, each once."""
+    """The second process. Call `draft`, `order` and `close` in turn, or `close` at any time."""
 
     def __init__(self) -> None:
         # Unlike multiprocessing, this never runs the caller's own script a second time.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
         )
         self._orders = cast("IO[bytes]", self._process.stdin)
-        self._pages = cast("IO[bytes]", self._process.stdout)
         # A full pipe must not hold up the run.
         self._sender = ThreadPoolExecutor(1)
 
@@ -41,23 +41,22 @@ class Press:
         """Start on the figures that need no markers."""
         self._send((annotations, sample))
 
-    def order(self, digest: "Digest") -> None:
-        """Start on the page."""
-        self._send(digest)
+    def order(self, digest: "Digest", path: Path) -> None:
+        """Start on the page, which goes to `path`."""
+        self._send((digest, path))
 
-    def page(self) -> str | None:
-        """Wait for it. None if the process failed, whereupon the caller can meet the cause."""
-        with suppress(EOFError, pickle.UnpicklingError):
-            return pickle.load(self._pages)
-        return None
+    def close(self) -> bool:
+        """Wait for the process to end, and say whether it wrote the page.
 
-    def close(self) -> None:
-        """It is never killed, which could leave matplotlib's font cache locked."""
-        self._pages.close()
-        self._sender.shutdown()
-        with suppress(OSError):
-            self._orders.close()
-        self._process.wait()
+        Killing it could leave matplotlib's font cache locked.
+        """
+        if not self._orders.closed:
+            # Closing the pipe would not tell it, if a plugin's forked workers hold that too.
+            self._send(None)
+            self._sender.shutdown()
+            with suppress(OSError):
+                self._orders.close()
+        return self._process.wait() == 0
 
     def __enter__(self) -> Self:
         return self
@@ -70,6 +69,10 @@ class Press:
         self._sender.submit(self._orders.flush)
 
 
+def _next_order() -> tuple[Any, ...]:
+    return pickle.load(sys.stdin.buffer) or os._exit(1)
+
+
 def _serve() -> None:
     gc.disable()
     # anndata would spend a third of its import on Dask, and no lazy array comes here.
@@ -77,9 +80,9 @@ def _serve() -> None:
     from countwise.report import figures, page
 
     page.prepare()
-    drafted = figures.annotation_figures(*pickle.load(sys.stdin.buffer))
-    pickle.dump(page.render(pickle.load(sys.stdin.buffer), drafted), sys.stdout.buffer)
-    sys.stdout.flush()
+    drafted = figures.annotation_figures(*_next_order())
+    digest, path = _next_order()
+    page.write(digest, path, drafted)
     os._exit(0)  # The run waits, and nothing here needs tidying.
 
 

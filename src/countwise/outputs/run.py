@@ -36,7 +36,7 @@ CELLS, MARKERS, REPORT, RECORD = "cells.csv", "markers.csv", "report.html", "run
 
 _BYTES_PER_ENTRY = 16  # At most, in X and in the layer for plots.
 # A longer run has more use for the 0.2 GB of a second process than for the half second it saves.
-_MOST_ENTRIES_WITH_PRESS = 20_000_000
+_MOST_ENTRIES_WITH_PRESS, _MOST_CELLS_WITH_PRESS = 20_000_000, 50_000
 _SLOW_TO_IMPORT = "matplotlib.backends.backend_svg"
 _MARKERS_PER_CLUSTER = 200
 _MARKER_COLUMNS = [
@@ -86,7 +86,10 @@ class Writer(ExitStack):
             one_pattern=given is None and len(all_genes(cells.var)) == cells.n_vars,
         )
         self.enter_context(meanwhile(job))
-        if self._press and cells.counts.n_entries > _MOST_ENTRIES_WITH_PRESS:
+        if self._press and (
+            cells.counts.n_entries > _MOST_ENTRIES_WITH_PRESS
+            or cells.n_obs > _MOST_CELLS_WITH_PRESS
+        ):
             self._press.close()
             self._press = None
         if self._files.report and not self._press:
@@ -103,25 +106,25 @@ class Writer(ExitStack):
         with timed(record["seconds"], "write", "Writing"):
             digest = digest_of(result.as_given()) if files.report else None
             if digest and self._press:
-                self._press.order(digest)
+                self._press.order(digest, folder / REPORT)
             write_table(cell_table(result), folder / CELLS)
             write_table(_top_markers(result), folder / MARKERS)
             if digest and not self._press:
-                self._write_report(digest)
+                _write_report(digest, folder / REPORT)
             self.close()
             add_annotations(result, folder / files.result)
-            if digest and self._press:
-                self._write_report(digest)
+            # If the press has failed, the cause will show here, or the page be written after all.
+            if digest and self._press and not self._press.close():
+                _write_report(digest, folder / REPORT)
         (folder / RECORD).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
-    def _write_report(self, digest: Digest) -> None:
-        if not (page := self._press and self._press.page()):
-            # This waits for `begin`'s import, as two threads at once can deadlock in a package.
-            import_module(_SLOW_TO_IMPORT)
-            from countwise.report.page import render
 
-            page = render(digest)
-        (self._folder / REPORT).write_text(page, encoding="utf-8", errors="replace")
+def _write_report(digest: Digest, path: Path) -> None:
+    # This waits for `begin`'s import, as two threads at once can deadlock in a package.
+    import_module(_SLOW_TO_IMPORT)
+    from countwise.report.page import write
+
+    write(digest, path)
 
 
 def write_outputs(result: Dataset, folder: Path, files: Files) -> None:

@@ -23,7 +23,7 @@ from countwise.pipeline import intake, names
 from countwise.pipeline.budget import require_room_for
 from countwise.pipeline.clustering import RESOLUTION_COLUMNS
 from countwise.pipeline.oddities import warn_of_oddities
-from countwise.pipeline.quality import control_quality, scoring_doublets
+from countwise.pipeline.quality import control_quality, scoring_doublets, without_doublets
 from countwise.pipeline.record import Record, checksum, samples_checksum, timed
 from countwise.pipeline.settings import AUTO, Settings
 from countwise.pipeline.structure import find_structure
@@ -156,9 +156,10 @@ def analyse(
         record = Record(asdict(settings) | {"threads": parallel.thread_count()}, warnings)
         adata = prepare(load, settings, record)
         require_room_for(adata.n_obs)
-        with scoring_doublets(adata, settings, record) as adata:
-            if once_kept is not None:
-                once_kept(adata)
+        adata = without_doublets(adata, settings, record)
+        if once_kept is not None:
+            once_kept(adata)
+        with scoring_doublets(adata, settings, record):
             find_structure(adata, settings, record)
         if once_mapped is not None:
             once_mapped(adata, record.choices.get("sample"))

@@ -14,12 +14,15 @@ _FEW_CELLS = 10_000
 
 
 @contextmanager
-def beside(adata: Dataset, step: Callable[[AnnData], None]) -> Iterator[None]:
+def beside(
+    adata: Dataset, step: Callable[[AnnData], None], *, first: bool = False
+) -> Iterator[None]:
     """By the end of the `with` block, it is as if `step` had come before it.
 
-    The step may only add new names to `obs`, `obsm` and `uns`, which the block must not need.
+    The step may only add new names to `obs`, `obsm` and `uns`. If the block may need them, it
+    must come `first`.
     """
-    if adata.n_obs > _FEW_CELLS:
+    if first or adata.n_obs > _FEW_CELLS:
         step(adata)
         yield
         return

@@ -8,6 +8,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from countwise.api import keys
+from countwise.api.embeddings import record_of
 from countwise.api.expression import MarkerMeans, log_expression, marker_means
 from countwise.api.genes import find_genes
 from countwise.api.marker_records import top_markers
@@ -17,6 +18,9 @@ MOST_MAPPED = 20_000
 
 _MANY_CLUSTERS = 24
 _DOT_PLOT_COLUMNS = 60
+_GRAPHS = keys.DISTANCES, keys.CONNECTIVITIES
+_RECORDS = keys.RUN, keys.QC, keys.CLUSTER, keys.LATEST_EMBEDDING
+_USERS_OF_POINTS = keys.NEIGHBORS, keys.INTEGRATION
 
 
 @dataclass(frozen=True)
@@ -47,11 +51,17 @@ def digest_of(adata: AnnData) -> Digest:
 
 
 def annotations_of(adata: AnnData) -> AnnData:
-    """Shares all that is known of the cells. Of the markers it keeps only the parameters."""
-    uns = dict(adata.uns)
-    if keys.MARKERS in uns:
-        uns[keys.MARKERS] = {"params": uns[keys.MARKERS]["params"]}
-    return AnnData(obs=adata.obs, obsm=dict(adata.obsm), obsp=dict(adata.obsp), uns=uns)
+    """Shares `obs` and the results that a report reads. The user's other entries may be huge."""
+    used = [adata.uns.get(step, {}).get("params", {}).get("use_rep") for step in _USERS_OF_POINTS]
+    maps = [keys.UMAP, keys.PCA, adata.uns.get(keys.LATEST_EMBEDDING), *used]
+    obsm = {key: adata.obsm[key] for key in maps if isinstance(key, str) and key in adata.obsm}
+    obsp = {key: adata.obsp[key] for key in _GRAPHS if key in adata.obsp}
+    names = [*_RECORDS, *_USERS_OF_POINTS, *(f"{column}_colors" for column in adata.obs)]
+    uns = {name: adata.uns[name] for name in names if name in adata.uns}
+    uns |= {key: record_of(adata, key) for key in obsm}
+    if keys.MARKERS in adata.uns:
+        uns[keys.MARKERS] = {"params": adata.uns[keys.MARKERS]["params"]}
+    return AnnData(obs=adata.obs, obsm=obsm, obsp=obsp, uns=uns)
 
 
 def _shown_markers(adata: AnnData) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """Setting cells aside, with a reason for each."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -46,23 +46,28 @@ def control_quality(adata: Dataset, settings: Settings, record: Record) -> Datas
     return adata
 
 
-@contextmanager
-def scoring_doublets(adata: Dataset, settings: Settings, record: Record) -> Iterator[Dataset]:
-    """Gives the cells to go on with, which have their scores by the end of the `with` block."""
+def without_doublets(adata: Dataset, settings: Settings, record: Record) -> Dataset:
+    """Set them aside, if that was asked for."""
+    if not settings.remove_doublets:
+        return adata
+    _score_doublets(settings, record, adata)
+    reasons = np.where(adata.obs[keys.DOUBLET], "doublet", "").astype(object)
+    return _set_aside(adata, reasons, record)
 
-    def score(cells: AnnData) -> None:
-        with timed(record.seconds, "doublets", "Scoring doublets"):
-            doublets(cells, record.analysed_by, rng=settings.seed)
 
-    if not settings.doublets:
-        yield adata
-    elif settings.remove_doublets:
-        score(adata)
-        reasons = np.where(adata.obs[keys.DOUBLET], "doublet", "").astype(object)
-        yield _set_aside(adata, reasons, record)
-    else:
-        with beside(adata, score):
-            yield adata
+def scoring_doublets(
+    adata: Dataset, settings: Settings, record: Record
+) -> AbstractContextManager[None]:
+    """Doublets that are kept have their scores by the end of the `with` block."""
+    if not settings.doublets or settings.remove_doublets:
+        return nullcontext()
+    # A method's options may name the scores, as a covariate for one.
+    return beside(adata, partial(_score_doublets, settings, record), first=bool(settings.options))
+
+
+def _score_doublets(settings: Settings, record: Record, adata: AnnData) -> None:
+    with timed(record.seconds, "doublets", "Scoring doublets"):
+        doublets(adata, record.analysed_by, rng=settings.seed)
 
 
 def _set_aside(adata: Dataset, reasons: np.ndarray, record: Record) -> Dataset:

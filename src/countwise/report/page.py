@@ -33,7 +33,7 @@ def write_report(adata: AnnData, path: str | os.PathLike[str], *, overwrite: boo
         Whether to replace a file that exists.
     """
     with staged_file(Path(path), overwrite=overwrite) as scratch:
-        scratch.write_text(render_report(adata), encoding="utf-8", errors="replace")
+        write(_digest(adata), scratch)
 
 
 def render_report(adata: AnnData) -> str:
@@ -53,12 +53,16 @@ def render_report(adata: AnnData) -> str:
     -------
     The text of the HTML page.
     """
+    return render(_digest(adata))
+
+
+def _digest(adata: AnnData) -> Digest:
     if keys.RUN not in adata.uns:
         raise InputError(
             f"There is no record of a run in uns[{keys.RUN!r}] to report on. "
             "Pass the AnnData that cw.run(adata) returns."
         )
-    return render(digest_of(up_to_date(adata)))
+    return digest_of(up_to_date(adata))
 
 
 def prepare() -> None:
@@ -66,6 +70,10 @@ def prepare() -> None:
     draw_trial_figure()
     for name in templates().list_templates(filter_func=lambda name: "/" not in name):
         template(name)
+
+
+def write(digest: Digest, path: Path, drafted: dict[str, Picture] | None = None) -> None:
+    path.write_text(render(digest, drafted), encoding="utf-8", errors="replace")
 
 
 def render(digest: Digest, drafted: dict[str, Picture] | None = None) -> str:

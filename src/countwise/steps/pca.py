@@ -21,8 +21,10 @@ _ROUGH_CELLS, _LONGEST_STEP, _ROUGH = 12_000, 16, 30
 # In trials, components of noise need not settle.
 _TRIAL = 20
 # The way from the cells' vectors to loadings and scores is worth a pass, which at least halves
-# what is left to gain.
+# what is left to gain. So the tolerance before it may be this much wider.
 _BACK_AND_FORTH = 2
+# The cells' vectors lose more digits in centring, if the squared means dwarf the variance.
+_LARGEST_OFFSET = 1e3
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,8 @@ class _Solver:
         n_cells, n_genes = matrix.shape
         self._n_comps, self._rng = n_comps, np.random.default_rng(seed)
         self._scale = self._total_variance * n_cells
-        self._held = matrix.held() if n_cells < n_genes else None
+        offset = np.square(matrix.moments.mean).sum() / self._total_variance
+        self._held = matrix.held() if n_cells < n_genes and offset < _LARGEST_OFFSET else None
         self._iterate = partial(iterate, scale=self._scale, n_comps=n_comps, rng=self._rng)
 
     def components(self, looseness: float) -> Components:
