@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from countwise.cli import options as shared
+from countwise.cli.start import importing
 from countwise.cli.terminal import say, working
 from countwise.errors import InputError
 
@@ -23,7 +24,7 @@ def compare(
     labels: Annotated[str | None, Option(help="A column of obs to score against as well.")] = None,
     methods: Annotated[str | None, Option(help="Try these, separated by commas.")] = None,
     every_method: Annotated[bool, Option("--all", help="Try every method.")] = False,
-    budget: Annotated[float, Option(help="Otherwise, start no method after so many seconds.")] = 15,
+    budget: Annotated[float, Option(help="Otherwise, start no method after so many seconds.")] = 8,
     qc: shared.Qc = True,
     min_counts: shared.MinCounts = None,
     max_counts: shared.MaxCounts = None,
@@ -41,11 +42,12 @@ def compare(
 ) -> None:
     """Find which method and how many dimensions suit these counts."""
     with working(quiet=quiet, as_json=as_json):
-        from countwise.io.atomic import staged
-        from countwise.outputs import comparison as files
-        from countwise.pipeline.comparison import compare_loaded
-        from countwise.pipeline.samples import locate
-        from countwise.pipeline.settings import Settings
+        with importing():
+            from countwise.io.atomic import staged
+            from countwise.outputs import comparison as files
+            from countwise.pipeline.comparison import compare_loaded
+            from countwise.pipeline.samples import locate
+            from countwise.pipeline.settings import Settings
 
         if every_method and methods:
             raise InputError("Give --methods or --all, not both.")

@@ -29,7 +29,7 @@ from countwise.pipeline.contest import Contest, Portrait
 from countwise.pipeline.record import Record
 from countwise.pipeline.settings import Settings
 
-BUDGET = 15.0
+BUDGET = 8.0
 
 # The labels are kept under a name that the intake leaves alone.
 _LABELS = "label to score"
