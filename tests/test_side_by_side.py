@@ -17,7 +17,7 @@ import countwise as cw
 from countwise.api.dataset import Dataset
 from countwise.outputs import run as outputs
 from countwise.outputs.press import Press
-from countwise.pipeline import beside
+from countwise.pipeline import beside, budget
 from countwise.pipeline.digest import annotations_of, digest_of
 from countwise.report import render_report
 
@@ -117,3 +117,10 @@ assert "matplotlib" not in sys.modules
     saved = ad.read_h5ad(tmp_path / "out" / "result.h5ad")
     assert json.loads((tmp_path / "out" / "run.json").read_text())["choices"]["n_clusters"] == 3
     assert (tmp_path / "out" / "report.html").read_text("utf-8") == render_report(saved)
+
+
+def test_short_memory_costs_threads_and_changes_nothing_else(counts, result, monkeypatch):
+    monkeypatch.setattr(budget, "available_bytes", lambda: budget.working_bytes(counts.n_obs))
+    found = cw.run(counts, sample="donor", threads=2)
+    assert "There was memory for only 1 thread." in found.uns["countwise"]["notes"]
+    pd.testing.assert_frame_equal(found.obs, result.obs)

@@ -145,6 +145,7 @@ def _run(find: Callable[[], "Located"], given: dict[str, Any], output: Path) -> 
         with (
             shared.resources(given),
             staging as scratch,
+            press or nullcontext(),  # It must have stopped writing before the scratch goes.
             outputs.Writer(scratch, files, press) as writer,
         ):
             result = analyse(source.load, settings, writer.begin, writer.draft)

@@ -15,12 +15,12 @@ from countwise.api.source import counts_of, matrix_name, require_anndata
 from countwise.core import parallel
 from countwise.core.cluster import active_client
 from countwise.core.random import Rng, seed_of
-from countwise.errors import InputError, collecting_warnings, warn
+from countwise.errors import InputError, collecting_warnings, plural, warn
 from countwise.io.lazy import is_lazy
 from countwise.io.own_store import share_protection
 from countwise.io.read import INPUT_KEY
 from countwise.pipeline import intake, names
-from countwise.pipeline.budget import require_room_for
+from countwise.pipeline.budget import affordable_threads, require_room_to_start
 from countwise.pipeline.clustering import RESOLUTION_COLUMNS
 from countwise.pipeline.oddities import warn_of_oddities
 from countwise.pipeline.quality import control_quality, scoring_doublets, without_doublets
@@ -154,16 +154,19 @@ def analyse(
     """
     with collecting_warnings() as warnings:
         record = Record(asdict(settings) | {"threads": parallel.thread_count()}, warnings)
+        require_room_to_start()
         adata = prepare(load, settings, record)
-        require_room_for(adata.n_obs)
-        adata = without_doublets(adata, settings, record)
-        if once_kept is not None:
-            once_kept(adata)
-        with scoring_doublets(adata, settings, record):
-            find_structure(adata, settings, record)
-        if once_mapped is not None:
-            once_mapped(adata, record.choices.get("sample"))
-        find_markers(adata, settings.seed, record)
+        if (threads := affordable_threads(adata.counts)) < parallel.thread_count():
+            record.notes.append(f"There was memory for only {plural(threads, 'thread')}.")
+        with parallel.threads(threads):
+            adata = without_doublets(adata, settings, record)
+            if once_kept is not None:
+                once_kept(adata)
+            with scoring_doublets(adata, settings, record):
+                find_structure(adata, settings, record)
+            if once_mapped is not None:
+                once_mapped(adata, record.choices.get("sample"))
+            find_markers(adata, settings.seed, record)
     if sample := record.choices.get("sample"):
         record.choices["samples_checksum"] = samples_checksum(adata, sample)
     adata.uns[keys.RUN] = record.as_dict()
