@@ -120,7 +120,7 @@ assert "matplotlib" not in sys.modules
 
 
 def test_short_memory_costs_threads_and_changes_nothing_else(counts, result, monkeypatch):
-    monkeypatch.setattr(budget, "available_bytes", lambda: budget.working_bytes(counts.n_obs))
+    monkeypatch.setattr(budget, "available_bytes", lambda: 10**6)
     found = cw.run(counts, sample="donor", threads=2)
     assert "There was memory for only 1 thread." in found.uns["countwise"]["notes"]
     pd.testing.assert_frame_equal(found.obs, result.obs)

@@ -28,10 +28,11 @@ def require_room_to_start() -> None:
 def affordable_threads(counts: Counts) -> int:
     """Those in force, or as many as memory allows. A run that cannot fit is refused."""
     # Reading may have taken the fixed part, which the allocator keeps for the next steps.
-    _require(_BYTES_PER_CELL * counts.n_cells)
+    _require(for_cells := _BYTES_PER_CELL * counts.n_cells)
     per_thread = _CELLS_IN_HAND * _BYTES_IN_HAND * counts.n_entries / counts.n_cells
-    spare = max(available_bytes() - working_bytes(counts.n_cells), 0)
-    return min(thread_count(), 1 + int(spare / per_thread))
+    # With more than one, another writes the counts.
+    affordable = int((available_bytes() - for_cells) / per_thread) - 1
+    return min(thread_count(), max(affordable, 1))
 
 
 def _require(n_bytes: float) -> None:
