@@ -101,7 +101,7 @@ def test_a_mistyped_table_is_not_taken_for_a_column(folder, tmp_path):
 
 @pytest.mark.parametrize(
     ("command", "output"),
-    [("pseudobulk", "result.h5ad"), ("recluster", ".")],
+    [("markers", "result.h5ad"), ("pseudobulk", "result.h5ad"), ("recluster", ".")],
 )
 def test_the_result_is_never_replaced(folder, command, output):
     flags = "--labels", "label", "--overwrite"

@@ -47,24 +47,12 @@ def compare(
             from countwise.outputs import comparison as files
             from countwise.pipeline.comparison import compare_loaded
             from countwise.pipeline.samples import locate
-            from countwise.pipeline.settings import Settings
 
         if every_method and methods:
             raise InputError("Give --methods or --all, not both.")
         shared.run_plugins(plugin)
         source = locate(data or [], sheet, layer, genome, transpose)
-        settings = Settings(
-            layer=source.layer,
-            sample=sample,
-            round_counts=True,
-            qc=qc,
-            min_counts=min_counts,
-            max_counts=max_counts,
-            min_genes=min_genes,
-            max_mito=max_mito,
-            mito_genes=shared.comma_separated(mito_genes),
-            seed=seed,
-        )
+        settings = shared.settings_of(context.params | {"round_counts": True}, source.layer)
         # Several samples are taken from their layer as they are read, and not by the settings.
         valued = {
             "--samples": sheet,

@@ -4,13 +4,17 @@ import re
 import runpy
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from countwise.errors import InputError
+
+if TYPE_CHECKING:
+    from countwise.pipeline.settings import Settings
 
 INPUT = "Input"
 METHOD = "Method"
@@ -169,6 +173,19 @@ def resources(given: Mapping[str, Any]) -> Iterator[None]:
         cluster.connected(given.get("scheduler")),
     ):
         yield
+
+
+def settings_of(given: Mapping[str, Any], layer: str | None) -> "Settings":
+    """From a command's parameters, which are named as the fields of `Settings` are."""
+    from countwise.pipeline.settings import Settings
+
+    parsed: dict[str, Any] = dict(given) | {
+        "layer": layer,
+        "options": method_options(given),
+        "n_comps": value_of(given.get("n_comps", "auto")),
+        "mito_genes": comma_separated(given.get("mito_genes")),
+    }
+    return Settings(**{f.name: parsed[f.name] for f in fields(Settings) if f.name in parsed})
 
 
 def method_options(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -118,7 +117,7 @@ def demo(
 
 
 def _run(find: Callable[[], "Located"], given: dict[str, Any], output: Path) -> None:
-    """`given` has the command's parameters, which are named as the fields of `Settings` are."""
+    """`given` has the command's parameters."""
     start = time.perf_counter()
     manner = {name: given[name] for name in ("quiet", "as_json")}
     with working(**manner), _press(given) as press:
@@ -128,18 +127,9 @@ def _run(find: Callable[[], "Located"], given: dict[str, Any], output: Path) -> 
             from countwise.io.atomic import staged
             from countwise.outputs import run as outputs
             from countwise.pipeline.analysis import analyse
-            from countwise.pipeline.settings import Settings
 
         source = find()
-        parsed: dict[str, Any] = given | {
-            "layer": source.layer,
-            "options": shared.method_options(given),
-            "n_comps": shared.value_of(given.get("n_comps", "auto")),
-            "mito_genes": shared.comma_separated(given.get("mito_genes")),
-        }
-        settings = Settings(
-            **{f.name: parsed[f.name] for f in fields(Settings) if f.name in parsed}
-        )
+        settings = shared.settings_of(given, source.layer)
         files = outputs.Files(given.get("zarr", False), given.get("report", True))
         staging = staged(output, files.replaced, overwrite=given["overwrite"], inputs=source.files)
         with (

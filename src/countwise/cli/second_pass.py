@@ -113,12 +113,12 @@ def markers(
         from countwise.io.write_table import write_table
         from countwise.pipeline.second_pass import labels_column, open_cells, seed_of_run
 
-        _require_ending(output, *_TABLES)
         file = _result_file(result)
         with (
             shared.resources(context.params),
             staged_file(output, overwrite=overwrite, inputs=_inputs(file, labels)) as scratch,
         ):
+            _require_ending(output, *_TABLES)
             adata = open_cells(file, layer)
             groupby = labels_column(adata, labels or keys.CLUSTER, column)
             table = find(

@@ -11,7 +11,7 @@ from countwise.api.fits import apply_method, method_of
 from countwise.api.fitted import Fit
 from countwise.api.genes import GeneMask
 from countwise.api.rounding import rounded
-from countwise.api.source import RAW, new_layer_key, places_with_counts
+from countwise.api.source import RAW, layer_names, new_layer_key
 from countwise.api.transform import annotate_genes, require_values, transformed_layer
 from countwise.core.progress import announce
 from countwise.core.streamed import Streamed
@@ -66,5 +66,5 @@ def prepare_layer(
 
 def _layer_with_counts(adata: AnnData) -> str | None:
     """As a run finds it. Counts in `raw` will not do, as its genes may be others."""
-    place = locate_counts(adata, None)[0] if places_with_counts(adata) else None
+    place = locate_counts(adata, None)[0] if layer_names(adata) else None
     return None if place == RAW else place
